@@ -25,16 +25,36 @@ engine_status communicator_create(communicator **ranks)
     return communicator_self_create(ranks);
 }
 
+typedef struct {
+    int64_t rank; /* the world's size if none has failed */
+    engine_status status;
+    char message[ERROR_MESSAGE_BYTES];
+} rank_failure;
+
+static engine_status find_first_failure(communicator *ranks, engine_status status, rank_failure *first)
+{
+    *first = (rank_failure){.rank = status == ENGINE_OK ? ranks->size : ranks->rank, .status = status};
+    if (status != ENGINE_OK)
+        snprintf(first->message, sizeof first->message, "%s", engine_last_error());
+    TRY(ranks->calls->minimum(ranks, &first->rank));
+    return first->rank == ranks->size ? ENGINE_OK
+                                      : ranks->calls->broadcast(ranks, first, sizeof *first, (int)first->rank);
+}
+
 engine_status communicator_agree(communicator *ranks, engine_status status)
 {
-    char message[ERROR_MESSAGE_BYTES] = "";
-    if (status != ENGINE_OK)
-        snprintf(message, sizeof message, "%s", engine_last_error());
-
-    int64_t first_failed = status == ENGINE_OK ? ranks->size : ranks->rank;
-    TRY(ranks->calls->minimum(ranks, &first_failed));
-    if (first_failed == ranks->size)
+    rank_failure first;
+    TRY(find_first_failure(ranks, status, &first));
+    if (status != ENGINE_OK || first.status == ENGINE_OK)
         return status;
-    TRY(ranks->calls->broadcast(ranks, message, sizeof message, (int)first_failed));
-    return status != ENGINE_OK ? status : FAIL(ENGINE_ERROR_RANKS, "rank %d failed: %s", (int)first_failed, message);
+    return FAIL(ENGINE_ERROR_RANKS, "rank %d failed: %s", (int)first.rank, first.message);
+}
+
+engine_status communicator_share_status(communicator *ranks, engine_status status)
+{
+    rank_failure first;
+    TRY(find_first_failure(ranks, status, &first));
+    if (first.status == ENGINE_OK || first.rank == ranks->rank)
+        return status;
+    return FAIL(first.status, "on rank %d: %s", (int)first.rank, first.message);
 }

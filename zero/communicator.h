@@ -35,6 +35,10 @@ typedef struct {
     engine_status (*minimum)(communicator *self, int64_t *value);
     void (*destroy)(communicator *self);
 
+    /* All but NCCL have this: the same ranks again, for another thread or owner. *copy is to be destroyed even if
+     * this fails. */
+    engine_status (*duplicate)(communicator *self, communicator **copy);
+
     /* Only NCCL has this: sums `count` elements for each rank, in their own type and in any order, and leaves this
      * rank's sums in its own part of `memory`. */
     engine_status (*reduce_scatter)(communicator *self, void *memory, int64_t count, engine_dtype dtype);
@@ -61,6 +65,9 @@ engine_status communicator_self_create(communicator **ranks);
 
 /* Gives every rank an error if any rank has one: its own, or else the first failed rank's message. */
 engine_status communicator_agree(communicator *ranks, engine_status status);
+
+/* The same, but for a fault that is no rank's own, such as a bad file: all get the first failed rank's status. */
+engine_status communicator_share_status(communicator *ranks, engine_status status);
 
 /* `records` has one for each rank, and this rank's is filled in. */
 static inline engine_status communicator_share(communicator *ranks, void *records, int64_t record_bytes)

@@ -9,7 +9,7 @@
 /* MPI counts are int. */
 enum { LARGEST_MESSAGE_BYTES = 1 << 30 };
 
-typedef enum { STEP_SCATTER, STEP_ALL_GATHER, STEP_BROADCAST, STEP_MINIMUM, STEP_LEAVE } step_kind;
+typedef enum { STEP_SCATTER, STEP_ALL_GATHER, STEP_BROADCAST, STEP_MINIMUM, STEP_DUPLICATE, STEP_LEAVE } step_kind;
 
 /* Every collective starts with each rank telling all others what it is about to do. So all ranks learn alike that
  * one has left, before any transfer is posted that could never finish. And the wait for a late rank is spent asleep,
@@ -181,12 +181,12 @@ static engine_status find_machine(mpi_communicator *mpi)
     return status;
 }
 
-static engine_status connect_ranks(mpi_communicator *mpi)
+static engine_status connect_ranks(mpi_communicator *mpi, MPI_Comm parent)
 {
     int level;
     TRY_MPI(MPI_Query_thread, &level);
     mpi->base.allows_threads = level == MPI_THREAD_MULTIPLE;
-    TRY_MPI(MPI_Comm_dup, MPI_COMM_WORLD, &mpi->comm);
+    TRY_MPI(MPI_Comm_dup, parent, &mpi->comm);
     TRY_MPI(MPI_Comm_set_errhandler, mpi->comm, MPI_ERRORS_RETURN);
     TRY_MPI(MPI_Comm_create_keyval, MPI_COMM_NULL_COPY_FN, shut_down, &mpi->shutdown_key, NULL);
     TRY_MPI(MPI_Comm_set_attr, MPI_COMM_SELF, mpi->shutdown_key, mpi);
@@ -200,6 +200,29 @@ static engine_status connect_ranks(mpi_communicator *mpi)
     return ENGINE_OK;
 }
 
+static engine_status mpi_duplicate(communicator *self, communicator **copy);
+
+static engine_status create_from(MPI_Comm parent, int size, communicator **ranks)
+{
+    static const communicator_calls calls = {mpi_scatter, mpi_all_gather, mpi_broadcast, mpi_minimum,
+                                             mpi_destroy, mpi_duplicate,  NULL};
+    mpi_communicator *mpi;
+    TRY(ALLOCATE(mpi, 1));
+    *mpi =
+        (mpi_communicator){{.calls = &calls, .size = size}, .comm = MPI_COMM_NULL, .shutdown_key = MPI_KEYVAL_INVALID};
+    *ranks = &mpi->base;
+    return connect_ranks(mpi, parent);
+}
+
+static engine_status mpi_duplicate(communicator *self, communicator **copy)
+{
+    mpi_communicator *mpi = (mpi_communicator *)self;
+    TRY(announce(mpi, (announcement){STEP_DUPLICATE, 0, 0}));
+    TRY(create_from(mpi->comm, self->size, copy));
+    (*copy)->timeout_seconds = self->timeout_seconds;
+    return ENGINE_OK;
+}
+
 bool communicator_mpi_is_running(void)
 {
     int initialized, finalized;
@@ -210,8 +233,6 @@ bool communicator_mpi_is_running(void)
 
 engine_status communicator_mpi_create(const launcher *launch, communicator **ranks)
 {
-    static const communicator_calls calls = {mpi_scatter, mpi_all_gather, mpi_broadcast,
-                                             mpi_minimum, mpi_destroy,    NULL};
     int size;
     TRY(mpi_session_start());
     TRY_MPI(MPI_Comm_size, MPI_COMM_WORLD, &size);
@@ -221,13 +242,5 @@ engine_status communicator_mpi_create(const launcher *launch, communicator **ran
                     "%s says that there are %d ranks, but MPI sees only this one; start the job with Open MPI's "
                     "mpirun, or with srun --mpi=pmix",
                     launch->size_variable, launch->size);
-    if (size == 1)
-        return communicator_self_create(ranks);
-
-    mpi_communicator *mpi;
-    TRY(ALLOCATE(mpi, 1));
-    *mpi =
-        (mpi_communicator){{.calls = &calls, .size = size}, .comm = MPI_COMM_NULL, .shutdown_key = MPI_KEYVAL_INVALID};
-    *ranks = &mpi->base;
-    return connect_ranks(mpi);
+    return size == 1 ? communicator_self_create(ranks) : create_from(MPI_COMM_WORLD, size, ranks);
 }

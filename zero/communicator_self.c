@@ -26,6 +26,12 @@ static engine_status self_minimum(communicator *self, int64_t *value)
     return ENGINE_OK;
 }
 
+static engine_status self_duplicate(communicator *self, communicator **copy)
+{
+    (void)self;
+    return communicator_self_create(copy);
+}
+
 static void self_destroy(communicator *self)
 {
     free(self);
@@ -33,8 +39,8 @@ static void self_destroy(communicator *self)
 
 engine_status communicator_self_create(communicator **ranks)
 {
-    static const communicator_calls calls = {self_scatter, self_all_gather, self_broadcast,
-                                             self_minimum, self_destroy,    NULL};
+    static const communicator_calls calls = {
+        self_scatter, self_all_gather, self_broadcast, self_minimum, self_destroy, self_duplicate, NULL};
     TRY(ALLOCATE(*ranks, 1));
     **ranks = (communicator){.calls = &calls, .size = 1, .allows_threads = true};
     return ENGINE_OK;

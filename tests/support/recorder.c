@@ -41,6 +41,12 @@ static engine_status pass_minimum(communicator *self, int64_t *value)
     return inner->calls->minimum(inner, value);
 }
 
+static engine_status pass_duplicate(communicator *self, communicator **copy)
+{
+    communicator *inner = ((recorder *)self)->inner;
+    return inner->calls->duplicate(inner, copy);
+}
+
 static void destroy_inner(communicator *self)
 {
     communicator_destroy(((recorder *)self)->inner);
@@ -48,8 +54,8 @@ static void destroy_inner(communicator *self)
 
 communicator *recorder_start(recorder *log, communicator *inner)
 {
-    static const communicator_calls calls = {record_scatter, record_all_gather, pass_broadcast,
-                                             pass_minimum,   destroy_inner,     NULL};
+    static const communicator_calls calls = {
+        record_scatter, record_all_gather, pass_broadcast, pass_minimum, destroy_inner, pass_duplicate, NULL};
     *log = (recorder){.base = *inner, .inner = inner};
     log->base.calls = &calls;
     return &log->base;

@@ -36,7 +36,7 @@ void thread_group_destroy(thread_group *group)
     free(group);
 }
 
-enum { LEAVING = -1 };
+enum { LEAVING = -1, DUPLICATING = -2 };
 
 /* Every rank's offer can be read until `withdraw`. */
 static const rank_pieces *offer(thread_group *group, int rank, rank_pieces pieces)
@@ -112,6 +112,15 @@ static engine_status thread_minimum(communicator *self, int64_t *value)
     return withdraw(group_of(self));
 }
 
+static engine_status thread_duplicate(communicator *self, communicator **copy)
+{
+    const rank_pieces *offers;
+    TRY(meet(self, (rank_pieces){.bytes = DUPLICATING}, &offers));
+    withdraw(group_of(self));
+    *copy = thread_communicator_create(group_of(self), self->rank);
+    return ENGINE_OK;
+}
+
 static void thread_destroy(communicator *self)
 {
     const rank_pieces *offers;
@@ -123,8 +132,8 @@ static void thread_destroy(communicator *self)
 
 communicator *thread_communicator_create(thread_group *rendezvous, int rank)
 {
-    static const communicator_calls calls = {thread_scatter, thread_all_gather, thread_broadcast,
-                                             thread_minimum, thread_destroy,    NULL};
+    static const communicator_calls calls = {
+        thread_scatter, thread_all_gather, thread_broadcast, thread_minimum, thread_destroy, thread_duplicate, NULL};
     thread_communicator *self = calloc(1, sizeof *self);
     assert_quietly(self, "out of memory");
     self->base = (communicator){.calls = &calls, .rank = rank, .size = rendezvous->size, .allows_threads = true};
