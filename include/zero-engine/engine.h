@@ -128,7 +128,7 @@ engine_status engine_discard(engine_t *engine);
 /* Collective. For hosts with their own schedule, so an error if the config has one. Groups keep their ratios. */
 engine_status engine_set_lr(engine_t *engine, double lr);
 
-/* Collective. Waits for updates still in flight, and reports their failures. */
+/* Collective. Waits for updates and saves still in flight, and reports their failures. */
 engine_status engine_synchronize(engine_t *engine);
 
 /* ---- Looking inside ---- */
@@ -171,6 +171,37 @@ engine_status engine_read(engine_t *engine, size_t param, engine_field field, in
                           float *values);
 engine_status engine_write(engine_t *engine, size_t param, engine_field field, int64_t first, int64_t count,
                            const float *values);
+
+/* ---- Files. All collective, and only between steps. A file error is ENGINE_ERROR_FILE on every rank. ---- */
+
+enum {
+    ENGINE_TRAINABLE_ONLY = 1, /* save, export: leave frozen tensors out */
+    ENGINE_ALLOW_MISSING = 2,  /* import: tensors that the file lacks keep their values */
+};
+
+/* A checkpoint: all or nothing, and loadable with any world size, stage and device. host_state is rank 0's
+ * own bytes (data position, seeds); every rank gets them back, valid until the next load or destroy. A save adds a
+ * numbered folder to `directory`, which all ranks must share. A load takes the latest, or the numbered folder that it
+ * is given; host_state and bytes may be NULL there. */
+engine_status engine_save(engine_t *engine, const char *directory, const void *host_state, size_t bytes,
+                          uint32_t flags);
+engine_status engine_load(engine_t *engine, const char *directory, const void **host_state, size_t *bytes);
+
+/* Weights alone, by name, as one safetensors file, which rank 0 reads or writes. An export converts from the master
+ * where there is one, so ENGINE_FP32 gives its exact bits. */
+engine_status engine_import(engine_t *engine, const char *path, uint32_t flags);
+engine_status engine_export(engine_t *engine, const char *path, engine_dtype dtype, uint32_t flags);
+
+/* ---- Files, with no engine and no other rank ---- */
+
+enum { ENGINE_VERIFY = 4 }; /* inspect: read all of a checkpoint, and compare its checksums */
+
+/* Describes a checkpoint, named as for engine_load, or a safetensors file. *report is JSON text, as from
+ * `zero-engine inspect --json`, for the caller to free(); NULL on error. */
+engine_status engine_inspect(const char *path, uint32_t flags, char **report);
+
+/* Writes what engine_export would have written when the checkpoint was saved. */
+engine_status engine_export_checkpoint(const char *directory, const char *path, engine_dtype dtype, uint32_t flags);
 
 /* ---- Where the update runs. Neither call needs one on another rank. ---- */
 
