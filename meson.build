@@ -90,7 +90,7 @@ libzero_engine = both_libraries('zero-engine', gpu_sources,
   install: true,
   install_rpath: nccl_dep.found() ? ':'.join(cuda_folders) : '',
 )
-install_headers('include/zero-engine/engine.h', subdir: 'zero-engine')
+install_headers('include/zero-engine/engine.h', 'include/zero-engine/world.h', subdir: 'zero-engine')
 import('pkgconfig').generate(libzero_engine,
   description: 'ZeRO-sharded optimizer state and gradients for a C training loop',
   subdirs: ['.', 'zero-engine'],

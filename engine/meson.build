@@ -22,6 +22,8 @@ library_sources += files(
   'sized.c',
   'step.c',
   'timeline_file.c',
+  'world.c',
+  'world_reduce.c',
 )
 
 gpu_choice = files('gpu.c')

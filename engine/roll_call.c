@@ -18,16 +18,21 @@ void roll_call_destroy(roll_call *roll)
     *roll = (roll_call){0};
 }
 
+engine_status roll_call_compare(communicator *ranks, call_name *answers)
+{
+    TRY(communicator_share(ranks, answers, sizeof *answers));
+    for (int rank = 1; rank < ranks->size; rank++)
+        if (strcmp(answers[rank].text, answers[0].text) != 0)
+            return FAIL(ENGINE_ERROR_RANKS, "rank %d called %s while rank 0 called %s", rank, answers[rank].text,
+                        answers[0].text);
+    return ENGINE_OK;
+}
+
 static engine_status compare_job(void *context, int64_t slot)
 {
     roll_call *roll = context;
     roll->answers[roll->ranks->rank] = roll->calls[slot];
-    TRY(communicator_share(roll->ranks, roll->answers, sizeof *roll->answers));
-    for (int rank = 1; rank < roll->ranks->size; rank++)
-        if (strcmp(roll->answers[rank].text, roll->answers[0].text) != 0)
-            return FAIL(ENGINE_ERROR_RANKS, "rank %d called %s while rank 0 called %s", rank, roll->answers[rank].text,
-                        roll->answers[0].text);
-    return ENGINE_OK;
+    return roll_call_compare(roll->ranks, roll->answers);
 }
 
 engine_status roll_call_answer(roll_call *roll, const char *format, ...)

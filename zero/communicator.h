@@ -53,6 +53,8 @@ struct communicator {
     bool has_failed;        /* set by the owner: the work that it served has gone wrong */
     bool allows_threads;    /* a thread of the engine's may call it while the host runs */
 
+    const char *timeout_setting; /* where a user sets the timeout, if not in the config */
+
     /* Set by the owner, and called if the transport is about to end while the communicator lives. */
     void (*before_shutdown)(void *owner);
     void *owner;

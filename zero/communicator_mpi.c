@@ -47,9 +47,9 @@ static engine_status await(mpi_communicator *mpi, int count, int64_t moving_byte
     for (int i = count - 1, finished; peers && i >= 0; i--)
         if (MPI_Test(&mpi->requests[i], &finished, MPI_STATUS_IGNORE) == MPI_SUCCESS && !finished)
             snprintf(whom, sizeof whom, "rank %d", peers[i]);
-    return FAIL(ENGINE_ERROR_RANKS,
-                "rank %d waited %g s for %s, which is stalled or cut off (zero_engine.timeout_seconds)", mpi->base.rank,
-                mpi->base.timeout_seconds, whom);
+    return FAIL(ENGINE_ERROR_RANKS, "rank %d waited %g s for %s, which is stalled or cut off (%s)", mpi->base.rank,
+                mpi->base.timeout_seconds, whom,
+                mpi->base.timeout_setting ? mpi->base.timeout_setting : "zero_engine.timeout_seconds");
 }
 
 /* Point to point, which in Open MPI is several times faster than its reduce-scatter and takes any stride. Sends the

@@ -10,6 +10,7 @@ rank_tests = {
   'step': [[1, 3], [2, 3]],
   'timeline': [[1, 2], [2]],
   'traces': [[1, 2, 3], [2, 3]],
+  'world': [[1, 2, 3], [2, 3]],
 }
 # Sanitizers have memory of their own.
 if not sanitized

@@ -1,6 +1,8 @@
 small_host = executable('small_host', 'small_host.c', c_args: library_args, dependencies: [zero_engine_dep, mpi_dep])
+world_host = executable('world_host', 'world_host.c', c_args: library_args, dependencies: [zero_engine_dep, mpi_dep])
 
 program_env = mpi_env + {'SMALL_HOST': small_host.full_path(), 'ZERO_ENGINE': zero_engine_program.full_path()}
+program_env += {'WORLD_HOST': world_host.full_path()}
 if mpi_dep.found()
   program_env += {'MPIRUN': ' '.join([mpirun.full_path()] + mpirun_args)}
 endif
@@ -11,7 +13,7 @@ endif
 
 foreach name : ['processes', 'topology']
   test(name, executable('test_' + name, 'test_' + name + '.c', '../support/command.c', dependencies: [main_dep, internal_dep]),
-    env: program_env, depends: [small_host, zero_engine_program], suite: 'programs', timeout: 300)
+    env: program_env, depends: [small_host, world_host, zero_engine_program], suite: 'programs', timeout: 300)
 endforeach
 
 if not sanitized

@@ -63,12 +63,30 @@ START_TEST(a_stalled_rank_is_named_after_the_timeout_and_the_job_ends)
 }
 END_TEST
 
+START_TEST(a_world_without_a_launcher_starts_no_mpi)
+{
+    command_result result = command_succeed("\"$WORLD_HOST\"");
+    ck_assert_str_eq(result.output, "rank 0 of 1: sum 1, MPI off\n");
+}
+END_TEST
+
+START_TEST(a_world_names_a_stalled_rank_and_its_own_timeout)
+{
+    command_result result = command_run("$MPIRUN -n 2 \"$WORLD_HOST\" rank-1-stalls 2>&1");
+    ck_assert_int_eq(result.status, 1);
+    assert_contains(result.output, "waited 2 s for rank 1");
+    assert_contains(result.output, "(engine_world_options.timeout_seconds)");
+    assert_contains(result.output, "rank 0 of 2: sum 1, MPI on");
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("processes");
     TCase *tests = suite_add_case(suite, "processes");
     tcase_add_test(tests, a_process_may_exit_with_its_engine_alive);
     tcase_add_test(tests, ranks_that_mpi_cannot_see_are_an_error);
+    tcase_add_test(tests, a_world_without_a_launcher_starts_no_mpi);
     if (getenv("QEMU"))
         tcase_add_test(tests, a_cpu_without_avx512_or_avx2_gives_the_same_bits);
     else
@@ -76,6 +94,7 @@ Suite *test_suite(void)
     if (getenv("MPIRUN")) {
         tcase_add_loop_test(tests, every_way_to_start_and_end_mpi_gives_the_same_bits, 0, 3);
         tcase_add_test(tests, a_stalled_rank_is_named_after_the_timeout_and_the_job_ends);
+        tcase_add_test(tests, a_world_names_a_stalled_rank_and_its_own_timeout);
         tcase_add_test(tests, a_rank_that_exits_early_ends_the_job);
     }
     return suite;

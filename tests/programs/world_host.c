@@ -1,0 +1,33 @@
+/* A host with a world and no engine. It prints its sum of ones, and whether MPI runs. With an argument, rank 1 stalls.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+#include <zero-engine/world.h>
+
+#ifdef HAVE_MPI
+#include <mpi.h>
+#endif
+
+int main(int argc, char **argv)
+{
+    (void)argv;
+    bool stalls = argc > 1;
+    engine_world_options options = {.size = sizeof options, .timeout_seconds = stalls ? 2 : 0};
+    engine_world_state state = {.size = sizeof state};
+    engine_world *world;
+    bool ok = engine_world_create(&options, &world) == ENGINE_OK && engine_world_query(world, &state) == ENGINE_OK;
+    while (stalls && state.rank == 1)
+        pause();
+
+    int sum = 1, has_mpi = 0;
+    ok = ok && engine_world_all_reduce(world, &sum, 1, ENGINE_VALUE_INT32, ENGINE_SUM) == ENGINE_OK;
+#ifdef HAVE_MPI
+    MPI_Initialized(&has_mpi);
+#endif
+    if (!ok)
+        puts(engine_last_error());
+    engine_world_destroy(world);
+    printf("rank %d of %d: sum %d, MPI %s\n", state.rank, state.world_size, sum, has_mpi ? "on" : "off");
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
