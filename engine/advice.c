@@ -43,6 +43,12 @@ static const char *drop_delay(zero_settings *settings)
     return "zero_engine.delayed_update = false";
 }
 
+static const char *drop_snapshot(zero_settings *settings)
+{
+    settings->async_save = false;
+    return "zero_engine.async_save = false";
+}
+
 static const char *drop_masters(zero_settings *settings)
 {
     settings->master_weights = false;
@@ -51,7 +57,7 @@ static const char *drop_masters(zero_settings *settings)
 
 typedef struct {
     int64_t (*bytes_of)(const zero_plan *plan);
-    saving *savings[6]; /* in the order in which they are tried, up to a NULL */
+    saving *savings[8]; /* in the order in which they are tried, up to a NULL */
     const char *last_resort;
 } memory_kind;
 
@@ -95,7 +101,7 @@ engine_status advice_on_gpu_memory(const partition *layout, const zero_plan *pla
 engine_status advice_on_host_memory(const partition *layout, const zero_plan *plan, memory_room room)
 {
     static const memory_kind host = {plan_host_bytes,
-                                     {shard_gradients, drop_delay, drop_overlap, drop_masters},
+                                     {shard_gradients, drop_snapshot, drop_delay, drop_overlap, drop_masters},
                                      ": spread the ranks over more machines"};
     int64_t needed = plan_host_bytes(plan);
     error_record("the engine needs %lld bytes (%.1f GiB) of host memory on each of %d rank%s, and %.1f GiB is free %s",

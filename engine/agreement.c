@@ -19,6 +19,12 @@ void description_destroy(rank_description *description)
     *description = (rank_description){0};
 }
 
+engine_status description_copy(rank_description *description, char **lines)
+{
+    *lines = fflush(description->lines) == 0 ? strdup(description->text) : NULL;
+    return allocation_status(*lines, "the config's description");
+}
+
 void description_add_params(rank_description *description, const param_table *params)
 {
     for (size_t i = 0; i < params->count; i++) {

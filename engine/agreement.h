@@ -16,6 +16,9 @@ typedef struct {
 engine_status description_create(rank_description *description);
 void description_destroy(rank_description *description);
 
+/* The lines so far, to be freed. */
+engine_status description_copy(rank_description *description, char **lines);
+
 void description_add_params(rank_description *description, const param_table *params);
 
 /* Collective. Fails on every rank, with the first line in which one differs from rank 0. */

@@ -6,6 +6,7 @@
 void instance_settle(void *owner)
 {
     engine_t *engine = owner;
+    saver_wait(&engine->saver);
     /* Ranks that stop inside a pass may have closed different blocks. */
     if (engine->accumulation.phase == PHASE_IN_PASS)
         gradients_close(&engine->gradients);
@@ -18,6 +19,8 @@ static void release(engine_t *engine, bool has_failed, bool keeps_memory)
 {
     if (!engine)
         return;
+    keeps_memory |= engine->saver.ranks && engine->saver.ranks->may_write_late;
+    saver_disconnect(&engine->saver);
     job_queue_destroy(engine->jobs);
     if (engine->nccl)
         engine->nccl->has_failed = has_failed;
@@ -29,6 +32,7 @@ static void release(engine_t *engine, bool has_failed, bool keeps_memory)
         engine->machine.cpu->calls->finish(engine->machine.cpu);
     if (keeps_memory)
         return;
+    saver_destroy(&engine->saver);
     fields_destroy(&engine->fields);
     update_destroy(&engine->update);
     gradients_destroy(&engine->gradients);
@@ -40,6 +44,8 @@ static void release(engine_t *engine, bool has_failed, bool keeps_memory)
     partition_destroy(&engine->layout);
     optimizer_destroy(&engine->optimizer);
     params_destroy(&engine->params);
+    free(engine->host_state);
+    free(engine->settings);
     free(engine);
 }
 

@@ -61,6 +61,7 @@ static engine_status prepare(const engine_options *hosts, communicator *ranks, r
         .description = description->lines,
     };
     TRY(config_load(&request, &engine->config));
+    TRY(description_copy(description, &engine->settings));
     ranks->timeout_seconds = engine->config.timeout_seconds;
     fprintf(description->lines,
             "weights of engine_dtype %d, by options.dtypes\noptions.flags = %u\noptions.device = %d\n",
@@ -106,7 +107,8 @@ static engine_status allocate_state(engine_t *engine, communicator *ranks)
     TRY(holdings_create(&means, &engine->held));
     TRY(gradients_create(&engine->held, engine->jobs, &engine->gradients));
     TRY(update_create(&engine->held, engine->jobs, &engine->update));
-    return fields_create(&engine->held, &engine->fields);
+    TRY(fields_create(&engine->held, &engine->fields));
+    return saver_create(&engine->fields, &engine->saver);
 }
 
 static engine_status explain_memory(const engine_t *engine, engine_status status)
@@ -140,8 +142,15 @@ static engine_status start(engine_t *engine, communicator *ranks)
         log_message(ENGINE_LOG_WARNING, "the host started MPI below MPI_THREAD_MULTIPLE, so no transfer or update "
                                         "overlaps its work; ask MPI_Init_thread for that level");
     TRY(communicator_agree(ranks, explain_memory(engine, allocate_state(engine, ranks))));
+    TRY(communicator_agree(ranks, saver_connect(&engine->saver)));
     timeline_start(engine->times);
     return ENGINE_OK;
+}
+
+static void settle_before_shutdown(engine_t *engine, communicator *ranks)
+{
+    ranks->before_shutdown = instance_settle;
+    ranks->owner = engine;
 }
 
 engine_status instance_create(const engine_options *options, communicator *ranks, engine_t **result)
@@ -164,8 +173,9 @@ engine_status instance_create(const engine_options *options, communicator *ranks
         return FAIL(status, "%s", cause);
     }
     engine->ranks = ranks;
-    ranks->before_shutdown = instance_settle;
-    ranks->owner = engine;
+    settle_before_shutdown(engine, ranks);
+    if (engine->saver.ranks)
+        settle_before_shutdown(engine, engine->saver.ranks);
     *result = engine;
     return ENGINE_OK;
 }

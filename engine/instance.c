@@ -20,6 +20,17 @@ engine_status instance_check_outside_pass(engine_t *engine, const char *call)
     return ENGINE_OK;
 }
 
+engine_status instance_keep_fatal(engine_t *engine, engine_status status)
+{
+    bool is_fatal = status == ENGINE_ERROR_RANKS || status == ENGINE_ERROR_DEVICE;
+    return is_fatal ? job_queue_record(engine->jobs, status) : status;
+}
+
+engine_status instance_finish_save(engine_t *engine)
+{
+    return instance_keep_fatal(engine, saver_finish(&engine->saver));
+}
+
 engine_status instance_summarize(engine_t *engine)
 {
     if (engine->accumulation.phase != PHASE_STEP_READY)

@@ -2,6 +2,7 @@
 #ifndef ENGINE_INSTANCE_H
 #define ENGINE_INSTANCE_H
 
+#include "engine/checkpoint/saver.h"
 #include "engine/loss_scale.h"
 #include "engine/machine.h"
 #include "engine/optimizer.h"
@@ -37,6 +38,7 @@ struct engine {
     communicator *ranks;
     uint32_t flags;
     engine_config config;
+    char *settings; /* the config as lines of text, for checkpoints */
     param_table params;
     optimizer optimizer;
     partition layout;
@@ -53,6 +55,8 @@ struct engine {
     gradients gradients;
     weight_update update;
     fields fields;
+    checkpoint_saver saver;
+    char *host_state; /* from the last load */
 
     accumulation accumulation;
     gradient_summary summary;
@@ -77,6 +81,12 @@ engine_status instance_check(engine_t *engine, const char *call);
 
 /* The same, and also fails inside a backward pass. */
 engine_status instance_check_outside_pass(engine_t *engine, const char *call);
+
+/* Passes a status on. One that says that the ranks or the device are lost ends all further work. */
+engine_status instance_keep_fatal(engine_t *engine, engine_status status);
+
+/* Waits for a save in the background, and reports its failure once. */
+engine_status instance_finish_save(engine_t *engine);
 
 /* When a step is ready, waits for its totals and brings engine->summary up to date. */
 engine_status instance_summarize(engine_t *engine);

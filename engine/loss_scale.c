@@ -14,6 +14,16 @@ loss_scaler loss_scale_start(const loss_scale_config *config, engine_dtype dtype
     return (loss_scaler){.scale = scale, .is_dynamic = true, .hysteresis = config->hysteresis};
 }
 
+loss_scaler loss_scale_resume(const loss_scale_config *config, engine_dtype dtype, loss_scaler saved)
+{
+    loss_scaler fresh = loss_scale_start(config, dtype);
+    if (!fresh.is_dynamic || !saved.is_dynamic)
+        return fresh;
+    saved.scale = fmax(saved.scale, config->threshold);
+    saved.hysteresis = saved.hysteresis < config->hysteresis ? saved.hysteresis : config->hysteresis;
+    return saved;
+}
+
 static loss_scaler changed_to(loss_scaler state, double scale)
 {
     state.scale = scale;

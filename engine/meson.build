@@ -1,4 +1,6 @@
+subdir('checkpoint')
 subdir('config')
+subdir('files')
 
 library_sources += files(
   'advice.c',
@@ -7,6 +9,7 @@ library_sources += files(
   'destroy.c',
   'error.c',
   'factors.c',
+  'file_calls.c',
   'initialize.c',
   'instance.c',
   'log.c',

@@ -56,8 +56,27 @@ engine_status optimizer_set_lr(optimizer *rules, double lr)
         return FAIL(ENGINE_ERROR_CONFIG, "engine_set_lr: the rates in zero_engine.param_groups keep their ratio to "
                                          "optimizer.params.lr, which is 0; give it a value above 0");
     rules->lr = lr;
-    rules->has_lr = true;
+    rules->has_lr = rules->has_host_lr = true;
     return ENGINE_OK;
+}
+
+void optimizer_resume_lr(optimizer *rules, const double *host_lr)
+{
+    /* This run's config may have a schedule, which refuses a host's rate. */
+    if ((host_lr && optimizer_set_lr(rules, *host_lr) == ENGINE_OK) || !rules->config->has_lr)
+        return;
+    rules->lr = rules->config->lr;
+    rules->has_host_lr = false;
+}
+
+const char *optimizer_name(const optimizer *rules)
+{
+    static const char *const names[] = {[RULE_ADAM] = "AdamW",
+                                        [RULE_SGD] = "SGD",
+                                        [RULE_SGD_MOMENTUM] = "SGD with momentum",
+                                        [RULE_ADAGRAD] = "Adagrad",
+                                        [RULE_LION] = "Lion"};
+    return rules->rule == RULE_ADAM && !rules->config->decoupled_decay ? "Adam with coupled decay" : names[rules->rule];
 }
 
 static schedule_point point_of(const optimizer *rules, int64_t updates, size_t group)

@@ -11,7 +11,7 @@ typedef struct {
     const schedule_config *schedule;
     const param_table *params;
     update_rule rule;
-    bool has_lr;
+    bool has_lr, has_host_lr;
     double lr;               /* the config's, or the host's last */
     update_factors *factors; /* for each group, with and without decay */
     tensor_recipe *recipes;
@@ -23,6 +23,12 @@ engine_status optimizer_create(const engine_config *config, const param_table *p
 void optimizer_destroy(optimizer *rules);
 
 engine_status optimizer_set_lr(optimizer *rules, double lr);
+
+/* Back to the rate that a checkpoint's host had set or, with NULL, to the config's if it has one. */
+void optimizer_resume_lr(optimizer *rules, const double *host_lr);
+
+/* Two optimizers of the same name can go on from each other's state. */
+const char *optimizer_name(const optimizer *rules);
 
 /* For the update after `updates` applied ones, of the tensors that are in no group. */
 double optimizer_lr(const optimizer *rules, int64_t updates);

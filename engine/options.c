@@ -18,6 +18,16 @@ engine_status options_read(const engine_options *hosts, engine_options *options)
     return ENGINE_OK;
 }
 
+engine_status options_check_file_call(const char *path, uint32_t flags, uint32_t known_flags, const char *call)
+{
+    if (!path || !*path)
+        return FAIL(ENGINE_ERROR_ARGUMENT, "%s: the path is %s", call, path ? "empty" : "NULL");
+    if (flags & ~known_flags)
+        return FAIL(ENGINE_ERROR_ARGUMENT, "%s: flags is %#x, which holds a flag that this call does not have", call,
+                    flags);
+    return ENGINE_OK;
+}
+
 zero_settings options_zero_settings(const engine_options *options, const engine_config *config)
 {
     bool on_gpu = options->device == ENGINE_CUDA;
@@ -32,6 +42,7 @@ zero_settings options_zero_settings(const engine_options *options, const engine_
         .reduce_bucket_elements = config->zero.reduce_bucket_elements,
         .gather_bucket_elements = config->zero.gather_bucket_elements,
         .delayed = config->delayed_update,
+        .async_save = config->async_save,
         .on_gpu = on_gpu,
         .offloaded_share = on_gpu && config->zero.offload ? config->zero.offload_ratio : 0,
         .pin_memory = config->zero.pin_memory,

@@ -6,6 +6,9 @@
 #include "zero/plan.h"
 
 engine_status options_read(const engine_options *hosts, engine_options *options);
+/* The arguments that the file calls share. */
+engine_status options_check_file_call(const char *path, uint32_t flags, uint32_t known_flags, const char *call);
+
 zero_settings options_zero_settings(const engine_options *options, const engine_config *config);
 
 #endif

@@ -1,5 +1,6 @@
 #include "engine/params.h"
 
+#include "engine/config/encoding.h"
 #include "engine/sized.h"
 #include "internal/allocate.h"
 
@@ -29,12 +30,19 @@ static engine_status count_elements(const engine_param *param, int64_t *count)
     return ENGINE_OK;
 }
 
+bool params_name_is_usable(const char *name)
+{
+    return encoding_is_utf8(name) && strcmp(name, "__metadata__") != 0;
+}
+
 static engine_status check_entry(const engine_param *param, size_t stride, tensor_size *size)
 {
     if (param->size != stride)
         return FAIL(ENGINE_ERROR_ARGUMENT, "size is %zu, but params[0].size is %zu", param->size, stride);
     if (!param->name || !*param->name)
         return FAIL(ENGINE_ERROR_ARGUMENT, "it has no name");
+    if (!params_name_is_usable(param->name))
+        return FAIL(ENGINE_ERROR_ARGUMENT, "no file could hold it: a name must be UTF-8, and not __metadata__");
     if (param->flags & ~(uint32_t)(ENGINE_FROZEN | ENGINE_NO_DECAY))
         return FAIL(ENGINE_ERROR_ARGUMENT, "flags is %#x, which holds an unknown flag", param->flags);
     if (param->reserved)

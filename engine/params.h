@@ -14,6 +14,9 @@ typedef struct {
 engine_status params_create(const engine_param *params, size_t count, param_table *table);
 void params_destroy(param_table *table);
 
+/* Whether safetensors, which keeps one name for itself, can hold a tensor of this name. */
+bool params_name_is_usable(const char *name);
+
 /* `call` is the public function, for the message. */
 engine_status params_check_index(const param_table *table, size_t param, const char *call);
 

@@ -99,8 +99,9 @@ engine_status engine_synchronize(engine_t *engine)
 {
     TRY(instance_check(engine, __func__));
     /* A pass began by waiting for the weights, and its reductions may be waiting for another rank's host. */
-    if (engine->accumulation.phase == PHASE_IN_PASS)
-        return ENGINE_OK;
-    TRY(update_finish(&engine->update));
-    return instance_drain(engine);
+    if (engine->accumulation.phase != PHASE_IN_PASS) {
+        TRY(update_finish(&engine->update));
+        TRY(instance_drain(engine));
+    }
+    return instance_finish_save(engine);
 }

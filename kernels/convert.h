@@ -5,6 +5,7 @@
 #include "kernels/spans.h"
 
 void convert_to_floats(const void *values, engine_dtype dtype, int64_t count, float *floats);
+void convert_from_floats(const float *floats, int64_t count, void *values, engine_dtype dtype);
 void convert_read_master(const weight_span *weights, int64_t count, float *floats);
 void convert_write_master(const weight_span *weights, int64_t count, const float *floats);
 

@@ -158,8 +158,9 @@ static void mpi_destroy(communicator *self)
     mpi_communicator *mpi = (mpi_communicator *)self;
     self->before_shutdown = NULL;
     if (mpi->comm != MPI_COMM_NULL && mpi->shutdown_key != MPI_KEYVAL_INVALID) {
-        /* An announcement left unread could reach a later communicator that gets this one's number. */
-        if (mpi->in_step)
+        /* An announcement left unread could reach a later communicator that gets this one's number. But a rank
+         * that another communicator has lost would be waited for again. */
+        if (mpi->in_step && !mpi_session_is_abandoned())
             announce(mpi, (announcement){.kind = STEP_LEAVE});
         MPI_Comm_delete_attr(MPI_COMM_SELF, mpi->shutdown_key);
         MPI_Comm_free_keyval(&mpi->shutdown_key);

@@ -89,6 +89,23 @@ static engine_status move_owned(fields *access, engine_field field, element_rang
     return ENGINE_OK;
 }
 
+engine_status fields_await_host(fields *access)
+{
+    device *compute = access->held->means.compute;
+    TRY(compute->calls->mark_host(compute, WEIGHTS_MARK));
+    return compute->calls->await_host(compute, WEIGHTS_MARK);
+}
+
+engine_status fields_move_weights(fields *access, field_range range, float *values, copy_direction direction)
+{
+    return move_weights(access, flat_elements(access->held, range), values, direction);
+}
+
+engine_status fields_move_owned(fields *access, field_range range, float *values, copy_direction direction)
+{
+    return move_owned(access, range.field, flat_elements(access->held, range), values, direction);
+}
+
 engine_status fields_read(fields *access, field_range range, float *values)
 {
     const rank_means *means = &access->held->means;
@@ -112,8 +129,7 @@ engine_status fields_read(fields *access, field_range range, float *values)
 engine_status fields_write(fields *access, field_range range, const float *values)
 {
     const rank_means *means = &access->held->means;
-    TRY(means->compute->calls->mark_host(means->compute, WEIGHTS_MARK));
-    TRY(means->compute->calls->await_host(means->compute, WEIGHTS_MARK));
+    TRY(fields_await_host(access));
     element_range elements = flat_elements(access->held, range);
     for (int64_t begin = elements.begin; begin < elements.end; begin += BOUNCE_ELEMENTS) {
         element_range piece = partition_piece(elements, begin, BOUNCE_ELEMENTS);

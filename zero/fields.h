@@ -1,5 +1,5 @@
-/* Reading and writing a tensor's state as floats in host memory, whoever owns it. Both are collective, and need
- * all updates to be finished. */
+/* Reading and writing a tensor's state as floats in host memory, whoever owns it. All updates must be
+ * finished. */
 #ifndef ZERO_FIELDS_H
 #define ZERO_FIELDS_H
 
@@ -20,10 +20,21 @@ typedef struct {
 engine_status fields_create(const holdings *held, fields *access);
 void fields_destroy(fields *access);
 
-/* The reduced gradient comes as the plain sum. */
+/* Collective. The reduced gradient comes as the plain sum. */
 engine_status fields_read(fields *access, field_range range, float *values);
 
-/* Takes rank 0's values. */
+/* Collective. Takes rank 0's values. */
 engine_status fields_write(fields *access, field_range range, const float *values);
+
+/* ---- On this rank alone, and at most BOUNCE_ELEMENTS at a time ---- */
+
+/* Before weights are written: waits until the host's work no longer reads them. */
+engine_status fields_await_host(fields *access);
+
+/* The weights that the host reads, whatever the field. */
+engine_status fields_move_weights(fields *access, field_range range, float *values, copy_direction direction);
+
+/* Those of the elements whose state this rank holds. */
+engine_status fields_move_owned(fields *access, field_range range, float *values, copy_direction direction);
 
 #endif

@@ -26,6 +26,11 @@ void mpi_session_abandon(void)
     is_abandoned = true;
 }
 
+bool mpi_session_is_abandoned(void)
+{
+    return is_abandoned;
+}
+
 /* MPI_Finalize waits for the other ranks, who may be waiting for this one. So a process that fails leaves without
  * it, which makes the launcher end the job. */
 static void finalize_at_exit(int exit_status, void *unused)

@@ -18,5 +18,6 @@ engine_status mpi_wait_all(int count, MPI_Request *requests, int64_t moving_byte
 
 /* After a rank was lost, MPI_Finalize would wait for it. Leaving without it makes the launcher end the job. */
 void mpi_session_abandon(void);
+bool mpi_session_is_abandoned(void);
 
 #endif

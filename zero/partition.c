@@ -86,6 +86,14 @@ element_range partition_slice(const partition_block *block, int rank)
     return (element_range){begin, begin + block->slice_elements};
 }
 
+element_range partition_share_of_tensor(const partition *layout, size_t tensor, int rank)
+{
+    const partition_tensor *place = &layout->tensors[tensor];
+    element_range frozen = {layout->trainable_elements, layout->total_elements};
+    return range_overlap(place->elements, place->block < 0 ? partition_part(frozen, rank, layout->rank_count, 0)
+                                                           : partition_slice(&layout->blocks[place->block], rank));
+}
+
 int64_t partition_piece_elements(int64_t bucket_elements, int rank_count)
 {
     return size_max(1, bucket_elements / rank_count / GROUP_ELEMENTS) * GROUP_ELEMENTS;

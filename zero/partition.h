@@ -49,6 +49,9 @@ int64_t partition_first_tensor(const partition *layout, element_range elements);
 
 element_range partition_slice(const partition_block *block, int rank);
 
+/* The tensor's elements in the rank's slice. Frozen tensors have no slices, and are dealt out evenly. */
+element_range partition_share_of_tensor(const partition *layout, size_t tensor, int rank);
+
 /* A rank's piece of a bucket of at most `bucket_elements`: whole groups, and at least one. */
 int64_t partition_piece_elements(int64_t bucket_elements, int rank_count);
 

@@ -26,6 +26,18 @@ static site_bytes count_site(const zero_plan *plan, state_site site, int64_t ele
     };
 }
 
+static int64_t count_snapshot(const zero_plan *plan, const partition *layout)
+{
+    const zero_settings *settings = &plan->settings;
+    int64_t weight_bytes = dtype_bytes(settings->weight_dtype);
+    int64_t moment_count = rule_has_moment(settings->rule, 0) + rule_has_moment(settings->rule, 1);
+    int64_t state_bytes = dtype_bytes(plan_master_dtype(plan)) + moment_count * dtype_bytes(ENGINE_FP32) +
+                          (settings->delayed ? weight_bytes : 0);
+    int64_t frozen_groups = (layout->total_elements - layout->trainable_elements) / GROUP_ELEMENTS;
+    return layout->trainable_elements / plan->rank_count * state_bytes +
+           size_divide_up(frozen_groups, plan->rank_count) * GROUP_ELEMENTS * weight_bytes;
+}
+
 static plan_bytes count_bytes(const zero_plan *plan, const partition *layout)
 {
     const zero_settings *settings = &plan->settings;
@@ -45,6 +57,7 @@ static plan_bytes count_bytes(const zero_plan *plan, const partition *layout)
         .landing_slot = offloaded > 0 ? piece * dtype_bytes(plan->landing_dtype) : 0,
         .bounce = BOUNCE_ARRAYS * size_min(BOUNCE_ELEMENTS, layout->total_elements) * dtype_bytes(ENGINE_FP32) +
                   (settings->on_gpu ? GPU_BOUNCE_BYTES : 0),
+        .snapshot = settings->async_save ? count_snapshot(plan, layout) : 0,
         .sites = {count_site(plan, SITE_DEVICE, plan->replicated ? trainable : plan->resident_elements),
                   count_site(plan, SITE_HOST, offloaded)},
     };
@@ -129,7 +142,7 @@ int64_t plan_host_bytes(const zero_plan *plan)
 {
     const plan_bytes *bytes = &plan->bytes;
     return (plan->settings.on_gpu ? 0 : bytes_on_device(plan)) + site_total(bytes->sites[SITE_HOST]) +
-           LANDING_SLOTS * bytes->landing_slot + bytes->bounce;
+           LANDING_SLOTS * bytes->landing_slot + bytes->bounce + bytes->snapshot;
 }
 
 int64_t plan_pinned_bytes(const zero_plan *plan)

@@ -14,6 +14,7 @@ typedef struct {
     bool overlap_comm;
     int64_t reduce_bucket_elements, gather_bucket_elements;
     bool delayed; /* the weights lag the master by one update */
+    bool async_save;
 
     bool on_gpu;
     double offloaded_share; /* of the state */
@@ -48,6 +49,7 @@ typedef struct {
     /* On the host. */
     int64_t landing_slot; /* a piece of the gradient, fresh from the GPU */
     int64_t bounce;       /* for engine_read, engine_write and copies of pageable memory */
+    int64_t snapshot;     /* of the rank's share of a checkpoint */
     site_bytes sites[SITE_COUNT];
 } plan_bytes;
 
@@ -73,6 +75,12 @@ element_range plan_owned(const zero_plan *plan, const partition_block *block, in
 static inline bool plan_has_own_weights(const zero_plan *plan, state_site site)
 {
     return site == SITE_HOST || plan->settings.delayed;
+}
+
+/* The narrowest type that holds a trainable tensor's master. */
+static inline engine_dtype plan_master_dtype(const zero_plan *plan)
+{
+    return plan->settings.master_weights ? ENGINE_FP32 : plan->settings.weight_dtype;
 }
 
 /* On the CPU, all of it is host memory. Pinned memory is a part of that. */

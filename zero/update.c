@@ -83,6 +83,8 @@ static engine_status gather(const holdings *held, const partition_block *block)
 {
     const zero_plan *plan = held->means.plan;
     communicator *transport = held->means.transport;
+    if (plan->replicated || transport->size == 1)
+        return ENGINE_OK;
     char *weights = holdings_weight(held, block->elements.begin);
     element_range slice = partition_slice(block, transport->rank);
     double start = clock_seconds();
@@ -105,7 +107,7 @@ static engine_status publish_job(void *context, int64_t index)
                site->state->pieces[site->published_pieces].elements.begin < block->elements.end;
              site->published_pieces++)
             TRY(publish_piece(held, site->state, site->published_pieces));
-    return held->means.plan->replicated || held->means.ranks->size == 1 ? ENGINE_OK : gather(held, block);
+    return gather(held, block);
 }
 
 engine_status update_start(weight_update *updater, const tensor_recipe *recipes)
@@ -131,6 +133,19 @@ engine_status update_wait(weight_update *updater, size_t tensor)
 {
     int64_t block = updater->held->means.layout->tensors[tensor].block;
     return job_queue_wait(updater->jobs, block < 0 ? 0 : updater->published[block]);
+}
+
+static engine_status gather_job(void *context, int64_t block)
+{
+    const holdings *held = context;
+    return gather(held, &held->means.layout->blocks[block]);
+}
+
+engine_status update_gather(weight_update *updater)
+{
+    for (int64_t block = 0; block < updater->held->means.layout->block_count; block++)
+        job_queue_submit(updater->jobs, gather_job, updater->held, block);
+    return job_queue_drain(updater->jobs);
 }
 
 static engine_status finish_job(void *context, int64_t unused)

@@ -38,6 +38,9 @@ engine_status update_start(weight_update *updater, const tensor_recipe *recipes)
 /* Waits until this rank has a tensor's weights for the next pass. */
 engine_status update_wait(weight_update *updater, size_t tensor);
 
+/* Collective. For slices of the weights that were written by other means than an update. */
+engine_status update_gather(weight_update *updater);
+
 /* Waits for all jobs, and for a delayed update too. */
 engine_status update_finish(weight_update *updater);
 

@@ -102,7 +102,8 @@ typedef struct {
     int64_t micro_batch_size, accumulation_steps;
     engine_dtype dtype;
     double gradient_clipping; /* 0: off */
-    bool master_weights, delayed_update, strict;
+    bool master_weights, delayed_update, strict, async_save;
+    int64_t keep_checkpoints; /* 0: all */
     double timeout_seconds;
     file_name timeline; /* empty: none */
     int64_t timeline_steps;

@@ -88,3 +88,22 @@ void encoding_make_printable(char *text)
             *at = '?';
     }
 }
+
+bool encoding_is_utf8(const char *text)
+{
+    static const uint32_t least_codes[] = {0, 0x80, 0x800, 0x10000};
+    for (const unsigned char *at = (const unsigned char *)text; *at;) {
+        int more = (*at >= 0xC0) + (*at >= 0xE0) + (*at >= 0xF0);
+        if ((*at & 0xC0) == 0x80 || *at >= 0xF8)
+            return false;
+        uint32_t code = *at++ & 0x7F >> more;
+        for (int i = 0; i < more; i++) {
+            if ((*at & 0xC0) != 0x80)
+                return false;
+            code = code << 6 | (*at++ & 0x3F);
+        }
+        if (code < least_codes[more] || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000))
+            return false;
+    }
+    return true;
+}

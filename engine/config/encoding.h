@@ -7,6 +7,8 @@
 /* `text` ends at its only zero byte, and is freed with free(). `source` names the bytes in messages. */
 engine_status encoding_decode(const char *source, const char *bytes, size_t byte_count, char **text);
 
+bool encoding_is_utf8(const char *text);
+
 /* Makes other people's UTF-8 fit for a one-line message: no control characters, and no cut-off last character. */
 void encoding_make_printable(char *text);
 

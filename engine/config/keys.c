@@ -327,8 +327,10 @@ const config_key config_keys[] = {
      .meaning = "write a timeline of the first steps to this file, for Perfetto"},
     {KEY("zero_engine.timeline_steps"), FIELD(config.timeline_steps), .minimum = 1, .maximum = 1e6, .fallback = "20",
      .meaning = "how many steps the timeline has"},
-    {KEY("zero_engine.async_save"), REFUSED_IF_TRUE(not_yet)},
-    {KEY("zero_engine.keep_checkpoints"), REFUSED(not_yet)},
+    {KEY("zero_engine.async_save"), FIELD(config.async_save), .fallback = "false",
+     .meaning = "engine_save only takes a snapshot in host memory, which is written while training goes on"},
+    {KEY("zero_engine.keep_checkpoints"), FIELD(config.keep_checkpoints), .fallback = "2",
+     .meaning = "after a save, remove all but this many checkpoints of its directory; 0 keeps all"},
 
     {KEY("gradient_allreduce_op"), REFUSED("gradients are averaged; for a sum, pass samples that add up to 1"),
      .type = VALUE_CHOICE, .choices = reductions, .fallback = "\"mean\""},

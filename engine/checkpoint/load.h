@@ -1,0 +1,26 @@
+/* From a checkpoint into a running engine. Each rank reads the pieces that overlap what it holds, twice: to verify
+ * them, and then to take them. The calls are collective, and need all updates to be finished. */
+#ifndef ENGINE_CHECKPOINT_LOAD_H
+#define ENGINE_CHECKPOINT_LOAD_H
+
+#include "engine/checkpoint/reader.h"
+#include "zero/fields.h"
+
+typedef struct {
+    const param_table *params;
+    fields *access;
+    state_kind kind; /* the engine's */
+    checkpoint_reader reader;
+    size_t *tensors; /* the engine's number for each of the checkpoint's */
+    char *host_state;
+} checkpoint_load;
+
+/* Changes nothing in the engine. */
+engine_status load_create(const param_table *params, fields *access, state_kind kind, const char *directory,
+                          checkpoint_load *load);
+void load_destroy(checkpoint_load *load);
+
+/* Leaves this rank's slices of the weights to be gathered. */
+engine_status load_apply(checkpoint_load *load);
+
+#endif

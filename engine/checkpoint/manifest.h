@@ -1,0 +1,115 @@
+/* What a checkpoint says about itself. docs/checkpoints.md gives the format. */
+#ifndef ENGINE_CHECKPOINT_MANIFEST_H
+#define ENGINE_CHECKPOINT_MANIFEST_H
+
+#include "engine/files/file.h"
+#include "engine/files/json_text.h"
+#include "engine/loss_scale.h"
+#include "engine/params.h"
+
+#include <jansson.h>
+
+#define MANIFEST_NAME "manifest.json"
+#define MANIFEST_FORMAT "zero-engine checkpoint"
+
+/* A manifest begins with the first, then its version. It ends with the second, a checksum of all before that, and the
+ * third. */
+#define MANIFEST_OPENING "{\n\"format\": \"" MANIFEST_FORMAT "\",\n\"version\": "
+#define MANIFEST_CHECKSUM_KEY "\"checksum\": \""
+#define MANIFEST_CLOSING "\"\n}\n"
+
+enum { MANIFEST_VERSION = 1, MANIFEST_MOST_BYTES = 256 << 20, CHECKSUM_DIGITS = 16 };
+
+/* The first three are engine_fields. The last is the weights that the host reads while a delayed update lags. */
+typedef enum { SAVED_MASTER, SAVED_MOMENT1, SAVED_MOMENT2, SAVED_LAGGING, SAVED_FIELD_COUNT } saved_field;
+
+extern const char *const saved_field_names[SAVED_FIELD_COUNT];
+
+/* Bytes of one of the checkpoint's files. */
+typedef struct {
+    size_t file;
+    int64_t offset, bytes;
+    uint64_t checksum;
+} file_extent;
+
+typedef struct {
+    size_t tensor;
+    saved_field field;
+    engine_dtype dtype;
+    int64_t first, count;
+    file_extent place;
+} saved_piece;
+
+/* All of a run's state that is not a tensor. */
+typedef struct {
+    int64_t updates, skips_running;
+    double loss, grad_norm;
+    bool has_host_lr; /* from engine_set_lr */
+    double host_lr;
+    loss_scaler scaler;
+} run_progress;
+
+/* Which fields a trainable tensor has, and what its moments mean. */
+typedef struct {
+    const char *optimizer;
+    bool has_field[SAVED_FIELD_COUNT];
+} state_kind;
+
+/* ---- Writing. A manifest is its head, each rank's file with a comma between them, and its end. ---- */
+
+typedef struct {
+    const param_table *params;
+    const char *settings; /* a line of `key = JSON` for each */
+    state_kind kind;
+    run_progress progress;
+    bool leaves_out_frozen;
+} manifest_head;
+
+void manifest_add_head(json_text *text, const manifest_head *head);
+
+typedef struct {
+    const char *name;
+    file_extent header;
+    const saved_piece *pieces;
+    size_t piece_count;
+} file_record;
+
+void manifest_add_file(json_text *text, const param_table *params, const file_record *file);
+engine_status manifest_add_end(json_text *text, file_extent host_state);
+
+/* ---- Reading ---- */
+
+typedef struct {
+    const char *name;
+    const json_t *shape;
+    int64_t element_count;
+    bool is_frozen, is_saved;
+} saved_tensor;
+
+typedef struct {
+    const char *name;
+    file_extent header;
+    int64_t bytes;
+} saved_file;
+
+typedef struct {
+    json_t *root;    /* holds the strings and shapes below */
+    json_t *indices; /* each tensor's, by name */
+    int64_t version;
+    uint64_t checksum;
+    state_kind kind;
+    run_progress progress;
+    saved_tensor *tensors;
+    saved_file *files;
+    saved_piece *pieces; /* by tensor, field and first element; they cover each saved field exactly once */
+    size_t tensor_count, file_count, piece_count;
+    file_extent host_state;
+} manifest;
+
+engine_status manifest_read(const char *path, manifest *contents);
+void manifest_destroy(manifest *contents);
+
+/* NULL if there is none. */
+const saved_tensor *manifest_find(const manifest *contents, const char *name);
+
+#endif

@@ -1,0 +1,263 @@
+#include "engine/checkpoint/manifest.h"
+#include "engine/files/json_values.h"
+#include "engine/files/safetensors.h"
+#include "internal/allocate.h"
+#include "kernels/spans.h"
+
+#include <math.h>
+#include <string.h>
+#include <xxhash.h>
+
+#define READ(kind, object, key, place) TRY(json_values_##kind(json_object_get(object, key), key, place))
+
+static engine_status read_checksum(const json_t *value, uint64_t *checksum)
+{
+    const char *digits;
+    TRY(json_values_string(value, "a checksum", &digits));
+    if (strlen(digits) != CHECKSUM_DIGITS || strspn(digits, "0123456789abcdef") != CHECKSUM_DIGITS)
+        return FAIL(ENGINE_ERROR_FILE, "a checksum is not %d hexadecimal digits", CHECKSUM_DIGITS);
+    *checksum = strtoull(digits, NULL, 16);
+    return ENGINE_OK;
+}
+
+static engine_status read_version(manifest *contents)
+{
+    const char *format = json_string_value(json_object_get(contents->root, "format"));
+    if (!format || strcmp(format, MANIFEST_FORMAT) != 0)
+        return FAIL(ENGINE_ERROR_FILE, "it is not the manifest of a %s", MANIFEST_FORMAT);
+    READ(count, contents->root, "version", &contents->version);
+    if (contents->version < 1 || contents->version > MANIFEST_VERSION)
+        return FAIL(ENGINE_ERROR_FILE, "its format version is %lld, and this release reads up to %d; use a newer one",
+                    (long long)contents->version, MANIFEST_VERSION);
+    return ENGINE_OK;
+}
+
+static engine_status check_checksum(manifest *contents, const char *text, size_t length)
+{
+    char end[sizeof MANIFEST_CHECKSUM_KEY + CHECKSUM_DIGITS + sizeof MANIFEST_CLOSING];
+    size_t end_length = sizeof end - 2, covered = length > end_length ? length - end_length : 0;
+    contents->checksum = XXH3_64bits(text, covered);
+    snprintf(end, sizeof end, "%s%016llx%s", MANIFEST_CHECKSUM_KEY, (unsigned long long)contents->checksum,
+             MANIFEST_CLOSING);
+    if (strcmp(text + covered, end) != 0)
+        return FAIL(ENGINE_ERROR_FILE, "it is damaged or was edited: its checksum does not match");
+    return ENGINE_OK;
+}
+
+static engine_status read_scaler(const json_t *object, loss_scaler *scaler)
+{
+    READ(number, object, "scale", &scaler->scale);
+    READ(flag, object, "dynamic", &scaler->is_dynamic);
+    READ(count, object, "hysteresis", &scaler->hysteresis);
+    READ(count, object, "clean_steps", &scaler->clean_steps);
+    READ(count, object, "steps_since_change", &scaler->steps_since_change);
+    READ(count, object, "overflows_since_change", &scaler->overflows_since_change);
+    return isfinite(scaler->scale) && scaler->scale > 0 ? ENGINE_OK : FAIL(ENGINE_ERROR_FILE, "scale is not above 0");
+}
+
+static engine_status read_progress(const json_t *root, run_progress *progress)
+{
+    READ(count, root, "updates", &progress->updates);
+    READ(count, root, "skips_running", &progress->skips_running);
+    READ(number, root, "loss", &progress->loss);
+    READ(number, root, "grad_norm", &progress->grad_norm);
+    progress->has_host_lr = json_object_get(root, "host_lr") != NULL;
+    if (progress->has_host_lr)
+        READ(number, root, "host_lr", &progress->host_lr);
+    if (!isfinite(progress->host_lr) || progress->host_lr < 0)
+        return FAIL(ENGINE_ERROR_FILE, "host_lr is not a learning rate");
+    return json_values_within(read_scaler(json_object_get(root, "loss_scale"), &progress->scaler), "loss_scale");
+}
+
+static engine_status read_field(const json_t *value, saved_field *field)
+{
+    const char *name;
+    TRY(json_values_string(value, "a field", &name));
+    for (*field = 0; *field < SAVED_FIELD_COUNT; ++*field)
+        if (strcmp(name, saved_field_names[*field]) == 0)
+            return ENGINE_OK;
+    return FAIL(ENGINE_ERROR_FILE, "there is no field \"%.40s\"", name);
+}
+
+static engine_status read_kind(const json_t *root, state_kind *kind)
+{
+    READ(string, root, "optimizer", &kind->optimizer);
+    const json_t *names = json_object_get(root, "fields");
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        saved_field field;
+        TRY(read_field(json_array_get(names, i), &field));
+        kind->has_field[field] = true;
+    }
+    return kind->has_field[SAVED_MASTER] ? ENGINE_OK : FAIL(ENGINE_ERROR_FILE, "fields lacks \"master\"");
+}
+
+static engine_status read_tensor(manifest *contents, const json_t *object, size_t index)
+{
+    saved_tensor *tensor = &contents->tensors[index];
+    READ(string, object, "name", &tensor->name);
+    READ(flag, object, "frozen", &tensor->is_frozen);
+    READ(flag, object, "saved", &tensor->is_saved);
+    tensor->shape = json_object_get(object, "shape");
+    TRY(json_values_shape(tensor->shape, &tensor->element_count));
+    if (json_array_size(tensor->shape) > ENGINE_MAX_DIMS)
+        return FAIL(ENGINE_ERROR_FILE, "the shape has more than %d axes", ENGINE_MAX_DIMS);
+    if (!tensor->is_saved && !tensor->is_frozen)
+        return FAIL(ENGINE_ERROR_FILE, "it is trainable, but not saved");
+    if (manifest_find(contents, tensor->name) || !params_name_is_usable(tensor->name))
+        return FAIL(ENGINE_ERROR_FILE, "the name \"%.200s\" is taken", tensor->name);
+    int problem = json_object_set_new(contents->indices, tensor->name, json_integer((json_int_t)index));
+    return allocation_status(problem ? NULL : contents, "a checkpoint's names");
+}
+
+static engine_status read_tensors(manifest *contents)
+{
+    const json_t *list = json_object_get(contents->root, "tensors");
+    contents->tensor_count = json_array_size(list);
+    if (contents->tensor_count == 0)
+        return FAIL(ENGINE_ERROR_FILE, "it has no tensors");
+    TRY(ALLOCATE(contents->tensors, contents->tensor_count));
+    contents->indices = json_object();
+    TRY(allocation_status(contents->indices, "a checkpoint's names"));
+    for (size_t i = 0; i < contents->tensor_count; i++)
+        TRY(json_values_within(read_tensor(contents, json_array_get(list, i), i), "tensors[%zu]", i));
+    return ENGINE_OK;
+}
+
+/* What a file holds lies back to back, in the order of the manifest. */
+static engine_status append_extent(manifest *contents, size_t file, file_extent *extent)
+{
+    int64_t *file_bytes = &contents->files[file].bytes;
+    extent->file = file;
+    extent->offset = *file_bytes;
+    *file_bytes += extent->bytes;
+    return *file_bytes <= JSON_LARGEST_COUNT ? ENGINE_OK : FAIL(ENGINE_ERROR_FILE, "it has more than 2^56 bytes");
+}
+
+static engine_status read_extent(manifest *contents, const json_t *object, size_t file, file_extent *extent)
+{
+    READ(count, object, "bytes", &extent->bytes);
+    TRY(read_checksum(json_object_get(object, "checksum"), &extent->checksum));
+    return append_extent(contents, file, extent);
+}
+
+static engine_status read_piece(manifest *contents, const json_t *row, size_t file)
+{
+    saved_piece *piece = &contents->pieces[contents->piece_count++];
+    const char *name, *dtype;
+    TRY(json_values_string(json_array_get(row, 0), "the tensor", &name));
+    TRY(read_field(json_array_get(row, 1), &piece->field));
+    TRY(json_values_string(json_array_get(row, 2), "the type", &dtype));
+    TRY(json_values_count(json_array_get(row, 3), "the first element", &piece->first));
+    TRY(json_values_count(json_array_get(row, 4), "the count", &piece->count));
+    TRY(read_checksum(json_array_get(row, 5), &piece->place.checksum));
+    const saved_tensor *tensor = manifest_find(contents, name);
+    if (!tensor)
+        return FAIL(ENGINE_ERROR_FILE, "there is no tensor \"%.200s\"", name);
+    piece->tensor = (size_t)(tensor - contents->tensors);
+    piece->dtype = safetensors_dtype_of(dtype);
+    if (!piece->dtype)
+        return FAIL(ENGINE_ERROR_FILE, "the type is %.20s, not F32, F16 or BF16", dtype);
+    piece->place.bytes = piece->count * dtype_bytes(piece->dtype);
+    return piece->count > 0 ? append_extent(contents, file, &piece->place) : FAIL(ENGINE_ERROR_FILE, "it is empty");
+}
+
+static engine_status read_file(manifest *contents, const json_t *object, size_t index)
+{
+    saved_file *file = &contents->files[index];
+    READ(string, object, "name", &file->name);
+    if (!*file->name || *file->name == '.' || strchr(file->name, '/'))
+        return FAIL(ENGINE_ERROR_FILE, "\"%.200s\" is not a plain name in the checkpoint's own folder", file->name);
+    TRY(json_values_within(read_extent(contents, json_object_get(object, "header"), index, &file->header), "header"));
+    const json_t *rows = json_object_get(object, "pieces");
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        TRY(json_values_within(read_piece(contents, json_array_get(rows, i), index), "pieces[%zu]", i));
+    return ENGINE_OK;
+}
+
+static engine_status read_files(manifest *contents)
+{
+    const json_t *list = json_object_get(contents->root, "files");
+    contents->file_count = json_array_size(list);
+    if (contents->file_count == 0)
+        return FAIL(ENGINE_ERROR_FILE, "it has no files");
+    size_t piece_count = 0;
+    for (size_t i = 0; i < contents->file_count; i++)
+        piece_count += json_array_size(json_object_get(json_array_get(list, i), "pieces"));
+    TRY(ALLOCATE(contents->files, contents->file_count));
+    TRY(ALLOCATE(contents->pieces, piece_count));
+    for (size_t i = 0; i < contents->file_count; i++)
+        TRY(json_values_within(read_file(contents, json_array_get(list, i), i), "files[%zu]", i));
+    return json_values_within(
+        read_extent(contents, json_object_get(contents->root, "host_state"), 0, &contents->host_state), "host_state");
+}
+
+static int by_address(const void *left, const void *right)
+{
+    const saved_piece *a = left, *b = right;
+    if (a->tensor != b->tensor)
+        return a->tensor > b->tensor ? 1 : -1;
+    if (a->field != b->field)
+        return a->field > b->field ? 1 : -1;
+    return (a->first > b->first) - (a->first < b->first);
+}
+
+static engine_status check_coverage(manifest *contents)
+{
+    qsort(contents->pieces, contents->piece_count, sizeof *contents->pieces, by_address);
+    const saved_piece *piece = contents->pieces, *end = piece + contents->piece_count;
+    for (size_t index = 0; index < contents->tensor_count; index++) {
+        const saved_tensor *tensor = &contents->tensors[index];
+        for (saved_field field = 0; field < SAVED_FIELD_COUNT; field++) {
+            bool is_due =
+                tensor->is_frozen ? tensor->is_saved && field == SAVED_MASTER : contents->kind.has_field[field];
+            int64_t covered = 0;
+            for (; piece < end && piece->tensor == index && piece->field == field; piece++)
+                covered = piece->first == covered ? covered + piece->count : -1;
+            if (covered != (is_due ? tensor->element_count : 0))
+                return FAIL(ENGINE_ERROR_FILE, "the pieces of \"%.200s\" (%s) have a gap, an overlap or an excess",
+                            tensor->name, saved_field_names[field]);
+        }
+    }
+    return ENGINE_OK;
+}
+
+/* The checksum comes last, since any other finding tells more. */
+static engine_status parse(const char *text, int64_t length, manifest *contents)
+{
+    TRY(json_values_parse(text, length, &contents->root));
+    TRY(read_version(contents));
+    TRY(read_kind(contents->root, &contents->kind));
+    TRY(read_progress(contents->root, &contents->progress));
+    TRY(read_tensors(contents));
+    TRY(read_files(contents));
+    TRY(check_coverage(contents));
+    return check_checksum(contents, text, (size_t)length);
+}
+
+engine_status manifest_read(const char *path, manifest *contents)
+{
+    *contents = (manifest){0};
+    char *text;
+    int64_t length;
+    engine_status status = file_read_whole(path, MANIFEST_MOST_BYTES, &text, &length);
+    if (status == ENGINE_OK)
+        status = json_values_within(parse(text, length, contents), "%s", path);
+    free(text);
+    return status;
+}
+
+void manifest_destroy(manifest *contents)
+{
+    json_decref(contents->root);
+    json_decref(contents->indices);
+    free(contents->tensors);
+    free(contents->files);
+    free(contents->pieces);
+    *contents = (manifest){0};
+}
+
+const saved_tensor *manifest_find(const manifest *contents, const char *name)
+{
+    const json_t *index = json_object_get(contents->indices, name);
+    return index ? &contents->tensors[json_integer_value(index)] : NULL;
+}

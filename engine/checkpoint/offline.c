@@ -1,0 +1,157 @@
+/* The calls that read files with no engine. */
+#include "engine/checkpoint/reader.h"
+#include "engine/config/plain_locale.h"
+#include "engine/files/shape.h"
+#include "engine/files/weights_file.h"
+#include "engine/options.h"
+
+#include <sys/stat.h>
+
+static engine_status open_checkpoint(const char *directory, checkpoint_reader *reader)
+{
+    entry_name name;
+    *reader = (checkpoint_reader){0};
+    TRY(directory_find_latest(directory, &name));
+    return reader_open(directory, &name, reader);
+}
+
+static engine_status report_status(int problem)
+{
+    return problem ? FAIL(ENGINE_ERROR_MEMORY, "out of host memory for the report") : ENGINE_OK;
+}
+
+static engine_status describe_files(const manifest *contents, json_t *files)
+{
+    for (const saved_file *file = contents->files; file < contents->files + contents->file_count; file++)
+        TRY(report_status(
+            json_array_append_new(files, json_pack("{ss sI}", "name", file->name, "bytes", (json_int_t)file->bytes))));
+    return ENGINE_OK;
+}
+
+static engine_status describe_checkpoint(const checkpoint_reader *reader, bool is_verified, json_t **report)
+{
+    static const char *const copied[] = {"version",   "optimizer", "fields",     "updates", "skips_running", "loss",
+                                         "grad_norm", "host_lr",   "loss_scale", "config",  "tensors",       NULL};
+    const manifest *contents = &reader->contents;
+    /* A path need not be UTF-8, and is then left out. */
+    *report = json_pack("{ss so* sb sI s[]}", "kind", "checkpoint", "folder", json_string(reader->folder.text),
+                        "verified", is_verified, "host_state_bytes", (json_int_t)contents->host_state.bytes, "files");
+    TRY(report_status(!*report));
+    for (const char *const *key = copied; *key; key++)
+        if (json_object_get(contents->root, *key))
+            TRY(report_status(json_object_set(*report, *key, json_object_get(contents->root, *key))));
+    return describe_files(contents, json_object_get(*report, "files"));
+}
+
+static engine_status inspect_checkpoint(const char *directory, bool verifies, json_t **report)
+{
+    checkpoint_reader reader;
+    engine_status status = open_checkpoint(directory, &reader);
+    if (status == ENGINE_OK && verifies)
+        status = reader_verify_all(&reader);
+    if (status == ENGINE_OK)
+        status = describe_checkpoint(&reader, verifies, report);
+    reader_close(&reader);
+    return status;
+}
+
+static engine_status describe_weights(const safetensors_file *weights, json_t **report)
+{
+    *report = json_pack("{ss sI s[]}", "kind", "weights", "bytes", (json_int_t)weights->file.bytes, "tensors");
+    TRY(report_status(!*report));
+    const char *name;
+    json_t *unused;
+    json_object_foreach (weights->tensors, name, unused) {
+        safetensors_entry entry = safetensors_find(weights, name);
+        TRY(report_status(json_array_append_new(
+            json_object_get(*report, "tensors"),
+            json_pack("{ss sO ss}", "name", name, "shape", (json_t *)entry.shape, "dtype", entry.dtype))));
+    }
+    return ENGINE_OK;
+}
+
+static engine_status inspect_weights(const char *path, json_t **report)
+{
+    safetensors_file weights;
+    engine_status status = safetensors_open(path, &weights);
+    if (status == ENGINE_OK)
+        status = describe_weights(&weights, report);
+    safetensors_close(&weights);
+    return status;
+}
+
+static engine_status print_report(const json_t *report, char **text)
+{
+    locale_t hosts;
+    TRY(plain_locale_enter(&hosts));
+    size_t length = json_dumpb(report, NULL, 0, JSON_INDENT(2));
+    *text = length ? calloc(length + 1, 1) : NULL;
+    bool is_whole = *text && json_dumpb(report, *text, length, JSON_INDENT(2)) == length;
+    plain_locale_leave(hosts);
+    if (!is_whole) {
+        free(*text);
+        *text = NULL;
+    }
+    return report_status(!is_whole);
+}
+
+engine_status engine_inspect(const char *path, uint32_t flags, char **report)
+{
+    if (!report)
+        return FAIL(ENGINE_ERROR_ARGUMENT, "%s: the place for the report is NULL", __func__);
+    *report = NULL;
+    TRY(options_check_file_call(path, flags, ENGINE_VERIFY, __func__));
+    struct stat facts;
+    json_t *description = NULL;
+    engine_status status = stat(path, &facts) == 0 && S_ISDIR(facts.st_mode)
+                               ? inspect_checkpoint(path, flags & ENGINE_VERIFY, &description)
+                               : inspect_weights(path, &description);
+    if (status == ENGINE_OK)
+        status = print_report(description, report);
+    json_decref(description);
+    return status;
+}
+
+static bool is_exported(const saved_tensor *tensor, uint32_t flags)
+{
+    return tensor->is_saved && !(flags & ENGINE_TRAINABLE_ONLY && tensor->is_frozen);
+}
+
+static engine_status append_values(void *weights, const saved_piece *piece, int64_t first, int64_t count, float *values)
+{
+    (void)piece, (void)first;
+    return weights_file_append(weights, values, count);
+}
+
+static engine_status export_masters(checkpoint_reader *reader, weights_file *weights, uint32_t flags)
+{
+    const manifest *contents = &reader->contents;
+    /* The files' sizes bound the tensors', so that no sum of those can overflow. */
+    for (size_t file = 0; file < contents->file_count; file++)
+        TRY(reader_verify_header(reader, file));
+    for (const saved_tensor *tensor = contents->tensors; tensor < contents->tensors + contents->tensor_count; tensor++)
+        if (is_exported(tensor, flags))
+            weights_file_declare(weights, tensor->name, shape_of_json(tensor->shape).text, tensor->element_count);
+    TRY(weights_file_begin(weights));
+    for (const saved_piece *piece = contents->pieces; piece < contents->pieces + contents->piece_count; piece++)
+        if (piece->field == SAVED_MASTER && is_exported(&contents->tensors[piece->tensor], flags))
+            TRY(reader_read_piece(reader, piece, append_values, weights));
+    return weights_file_finish(weights);
+}
+
+engine_status engine_export_checkpoint(const char *directory, const char *path, engine_dtype dtype, uint32_t flags)
+{
+    TRY(options_check_file_call(directory, flags, ENGINE_TRAINABLE_ONLY, __func__));
+    TRY(options_check_file_call(path, 0, 0, __func__));
+    TRY(weights_file_check_dtype(dtype, __func__));
+    checkpoint_reader reader;
+    weights_file weights = {0};
+    engine_status status = open_checkpoint(directory, &reader);
+    if (status == ENGINE_OK)
+        status = weights_file_create(path, dtype, &weights);
+    if (status == ENGINE_OK)
+        status = export_masters(&reader, &weights, flags);
+    weights_file_destroy(&weights);
+    reader_close(&reader);
+    return status;
+}

@@ -1,0 +1,80 @@
+#include "engine/checkpoint/save.h"
+
+#include "internal/allocate.h"
+
+#include <string.h>
+#include <unistd.h>
+
+engine_status save_create(const save_request *request, fields *access, checkpoint_save *save)
+{
+    *save = (checkpoint_save){.keep = request->keep};
+    TRY(path_make_absolute(request->directory, &save->directory));
+    if (access->held->means.ranks->rank == 0)
+        manifest_add_head(&save->manifest, &request->head);
+    TRY(json_text_status(&save->manifest));
+    return share_create(&request->head, access, request->host_state, request->host_bytes, &save->share);
+}
+
+void save_destroy(checkpoint_save *save)
+{
+    share_destroy(&save->share);
+    json_text_destroy(&save->manifest);
+    json_text_destroy(&save->record);
+    free(save->records);
+    save->records = NULL;
+}
+
+static engine_status write_share(checkpoint_save *save, const entry_name *draft, int rank)
+{
+    file_path folder;
+    TRY(path_format(&folder, "%s/%s", save->directory.text, draft->text));
+    if (access(folder.text, F_OK) != 0)
+        return FAIL(ENGINE_ERROR_FILE,
+                    "%s, which rank 0 has made, is not there; all ranks must save to one directory, "
+                    "on a file system that they share",
+                    folder.text);
+    return share_write(&save->share, folder.text, directory_rank_file(rank).text, &save->record);
+}
+
+static engine_status gather_records(checkpoint_save *save, communicator *ranks)
+{
+    int64_t negated = -(int64_t)save->record.length - 1;
+    TRY(ranks->calls->minimum(ranks, &negated));
+    int64_t stride = -negated;
+    TRY(communicator_share_status(ranks, ALLOCATE(save->records, stride * ranks->size)));
+    memcpy(save->records + ranks->rank * stride, save->record.bytes, save->record.length);
+    TRY(communicator_share(ranks, save->records, stride));
+    for (int rank = 0; rank < ranks->size && ranks->rank == 0; rank++)
+        json_text_add(&save->manifest, "%s%s", rank ? "," : "", save->records + rank * stride);
+    return ENGINE_OK;
+}
+
+static engine_status publish(checkpoint_save *save, const entry_name *draft)
+{
+    file_path path;
+    TRY(manifest_add_end(&save->manifest, save->share.host_place));
+    TRY(path_format(&path, "%s/%s/%s", save->directory.text, draft->text, MANIFEST_NAME));
+    TRY(file_write_whole(path.text, save->manifest.bytes, (int64_t)save->manifest.length));
+    TRY(directory_publish(save->directory.text, draft));
+    directory_prune(save->directory.text, save->keep);
+    return ENGINE_OK;
+}
+
+static engine_status write_draft(checkpoint_save *save, communicator *ranks, entry_name *draft)
+{
+    bool leads = ranks->rank == 0;
+    TRY(communicator_share_status(ranks, leads ? directory_begin(save->directory.text, draft) : ENGINE_OK));
+    TRY(ranks->calls->broadcast(ranks, draft, sizeof *draft, 0));
+    TRY(communicator_share_status(ranks, write_share(save, draft, ranks->rank)));
+    TRY(gather_records(save, ranks));
+    return communicator_share_status(ranks, leads ? publish(save, draft) : ENGINE_OK);
+}
+
+engine_status save_write(checkpoint_save *save, communicator *ranks)
+{
+    entry_name draft = {0};
+    engine_status status = write_draft(save, ranks, &draft);
+    if (status != ENGINE_OK && ranks->rank == 0 && *draft.text)
+        directory_discard(save->directory.text, &draft);
+    return status;
+}

@@ -1,0 +1,33 @@
+/* One save. Each rank writes its file into a draft, and rank 0 then adds the manifest and publishes the draft. The
+ * ranks agree after each part, so all succeed or all fail. */
+#ifndef ENGINE_CHECKPOINT_SAVE_H
+#define ENGINE_CHECKPOINT_SAVE_H
+
+#include "engine/checkpoint/directory.h"
+#include "engine/checkpoint/share.h"
+
+typedef struct {
+    const char *directory;
+    manifest_head head;
+    const void *host_state;
+    size_t host_bytes;
+    int64_t keep; /* 0: all */
+} save_request;
+
+typedef struct {
+    file_path directory;
+    int64_t keep;
+    rank_share share;
+    json_text manifest; /* on rank 0 */
+    json_text record;   /* of this rank's file */
+    char *records;      /* of all, each padded with zeros to the longest */
+} checkpoint_save;
+
+/* Needs no other rank, and keeps nothing of the request but the parameter table. */
+engine_status save_create(const save_request *request, fields *access, checkpoint_save *save);
+void save_destroy(checkpoint_save *save);
+
+/* Collective. */
+engine_status save_write(checkpoint_save *save, communicator *ranks);
+
+#endif

@@ -1,0 +1,117 @@
+#include "engine/checkpoint/saver.h"
+
+#include "internal/clock.h"
+#include "internal/log.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static atomic_int saves_running;
+static pid_t saving_process;
+
+/* A host that saves and then returns from main expects its checkpoint. One that fails may have left the other ranks
+ * behind, so it does not wait. */
+static void wait_at_exit(int exit_status, void *unused)
+{
+    (void)unused;
+    while (exit_status == 0 && getpid() == saving_process && saves_running > 0)
+        clock_sleep(1e-3);
+}
+
+static void register_at_exit(void)
+{
+    saving_process = getpid();
+    on_exit(wait_at_exit, NULL);
+}
+
+engine_status saver_create(fields *access, checkpoint_saver *saver)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    const rank_means *means = &access->held->means;
+    *saver = (checkpoint_saver){.access = access};
+    if (!means->plan->settings.async_save)
+        return ENGINE_OK;
+    pthread_once(&once, register_at_exit);
+    TRY(means->cpu->calls->allocate(means->cpu, DEVICE_ALL_WORKERS, means->plan->bytes.snapshot, &saver->snapshot));
+    return job_queue_create(1, means->ranks->allows_threads, means->times, &saver->jobs);
+}
+
+engine_status saver_connect(checkpoint_saver *saver)
+{
+    communicator *ranks = saver->access->held->means.ranks;
+    return saver->jobs ? ranks->calls->duplicate(ranks, &saver->ranks) : ENGINE_OK;
+}
+
+void saver_disconnect(checkpoint_saver *saver)
+{
+    job_queue_destroy(saver->jobs);
+    communicator_destroy(saver->ranks);
+    saver->jobs = NULL;
+    saver->ranks = NULL;
+}
+
+void saver_destroy(checkpoint_saver *saver)
+{
+    if (!saver->access)
+        return;
+    device *cpu = saver->access->held->means.cpu;
+    cpu->calls->release(cpu, &saver->snapshot);
+    save_destroy(&saver->save);
+}
+
+/* It never fails as a job, since the next save may succeed. */
+static engine_status save_job(void *context, int64_t updates)
+{
+    checkpoint_saver *saver = context;
+    saver->failure = save_write(&saver->save, saver->ranks);
+    if (saver->failure != ENGINE_OK) {
+        snprintf(saver->failure_message, sizeof saver->failure_message,
+                 "the save in the background after update %lld failed: %.900s", (long long)updates,
+                 engine_last_error());
+        if (saver->ranks->rank == 0)
+            log_message(ENGINE_LOG_WARNING, "%s", saver->failure_message);
+    }
+    saves_running--;
+    return ENGINE_OK;
+}
+
+static engine_status prepare(checkpoint_saver *saver, const save_request *request)
+{
+    TRY(save_create(request, saver->access, &saver->save));
+    return saver->jobs ? share_take_snapshot(&saver->save.share, saver->snapshot.start) : ENGINE_OK;
+}
+
+/* After a timeout the save's buffers stay until the engine ends. */
+static engine_status conclude(checkpoint_saver *saver, engine_status status)
+{
+    if (status != ENGINE_ERROR_RANKS)
+        save_destroy(&saver->save);
+    return status;
+}
+
+engine_status saver_start(checkpoint_saver *saver, const save_request *request)
+{
+    communicator *ranks = saver->access->held->means.ranks;
+    engine_status status = communicator_share_status(ranks, prepare(saver, request));
+    if (status != ENGINE_OK || !saver->jobs)
+        return conclude(saver, status != ENGINE_OK ? status : save_write(&saver->save, ranks));
+    saves_running++;
+    job_queue_submit(saver->jobs, save_job, saver, request->head.progress.updates);
+    return ENGINE_OK;
+}
+
+void saver_wait(checkpoint_saver *saver)
+{
+    if (saver->jobs)
+        job_queue_drain(saver->jobs);
+}
+
+engine_status saver_finish(checkpoint_saver *saver)
+{
+    saver_wait(saver);
+    engine_status status = conclude(saver, saver->failure);
+    saver->failure = ENGINE_OK;
+    return status == ENGINE_OK ? status : FAIL(status, "%s", saver->failure_message);
+}

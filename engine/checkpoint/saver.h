@@ -1,0 +1,36 @@
+/* Where saves run: inside the call or, with async_save, from a snapshot on a thread and a communicator of their own.
+ * There is one at a time. */
+#ifndef ENGINE_CHECKPOINT_SAVER_H
+#define ENGINE_CHECKPOINT_SAVER_H
+
+#include "engine/checkpoint/save.h"
+#include "internal/error.h"
+#include "zero/job_queue.h"
+
+typedef struct {
+    fields *access;
+    communicator *ranks; /* these three only with async_save */
+    job_queue *jobs;
+    device_memory snapshot;
+    checkpoint_save save;
+    engine_status failure; /* of a save in the background, until it is reported */
+    char failure_message[ERROR_MESSAGE_BYTES];
+} checkpoint_saver;
+
+engine_status saver_create(fields *access, checkpoint_saver *saver);
+
+/* Collective, after all ranks have created theirs. */
+engine_status saver_connect(checkpoint_saver *saver);
+
+/* Collective. The first frees no memory, since a transfer that timed out may still write to it. */
+void saver_disconnect(checkpoint_saver *saver);
+void saver_destroy(checkpoint_saver *saver);
+
+/* Collective. All updates must be finished, and saver_finish called. */
+engine_status saver_start(checkpoint_saver *saver, const save_request *request);
+
+/* Both wait for the save in the background. The second gives its failure, once. */
+void saver_wait(checkpoint_saver *saver);
+engine_status saver_finish(checkpoint_saver *saver);
+
+#endif

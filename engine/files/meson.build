@@ -1,0 +1,10 @@
+library_sources += files(
+  'file.c',
+  'json_text.c',
+  'json_values.c',
+  'safetensors.c',
+  'shape.c',
+  'weights_export.c',
+  'weights_file.c',
+  'weights_import.c',
+)

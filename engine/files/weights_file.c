@@ -1,0 +1,75 @@
+#include "engine/files/weights_file.h"
+
+#include "internal/allocate.h"
+#include "internal/log.h"
+#include "kernels/convert.h"
+
+#include <math.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+engine_status weights_file_check_dtype(engine_dtype dtype, const char *call)
+{
+    if (dtype == ENGINE_FP32 || dtype == ENGINE_BF16 || dtype == ENGINE_FP16)
+        return ENGINE_OK;
+    return FAIL(ENGINE_ERROR_ARGUMENT, "%s: dtype is %d, not ENGINE_FP32, ENGINE_BF16 or ENGINE_FP16", call,
+                (int)dtype);
+}
+
+engine_status weights_file_create(const char *path, engine_dtype dtype, weights_file *weights)
+{
+    *weights = (weights_file){.dtype = dtype};
+    TRY(path_format(&weights->path, "%s", path));
+    /* The rename would put a file in a device's place. */
+    struct stat facts;
+    if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
+        return FAIL(ENGINE_ERROR_FILE, "cannot write %s: it is %s", path,
+                    S_ISDIR(facts.st_mode) ? "a folder" : "not a regular file");
+    return ALLOCATE(weights->converted, FILE_CHUNK_ELEMENTS * dtype_bytes(dtype));
+}
+
+void weights_file_declare(weights_file *weights, const char *name, const char *shape, int64_t element_count)
+{
+    safetensors_add(&weights->header, name, "", safetensors_dtype_name(weights->dtype), shape,
+                    element_count * dtype_bytes(weights->dtype));
+}
+
+engine_status weights_file_begin(weights_file *weights)
+{
+    file_path partial;
+    TRY(safetensors_finish(&weights->header));
+    TRY(path_format(&partial, "%s.partial-%016llx", weights->path.text, (unsigned long long)path_unique_number()));
+    TRY(file_create(partial.text, &weights->partial));
+    weights->has_partial = true;
+    return file_write(&weights->partial, weights->header.text.bytes, (int64_t)weights->header.text.length);
+}
+
+engine_status weights_file_append(weights_file *weights, const float *values, int64_t count)
+{
+    const float fp16_overflow = 65520;
+    for (int64_t i = 0; weights->dtype == ENGINE_FP16 && i < count; i++)
+        weights->overflows += fabsf(values[i]) >= fp16_overflow && isfinite(values[i]);
+    convert_from_floats(values, count, weights->converted, weights->dtype);
+    return file_write(&weights->partial, weights->converted, count * dtype_bytes(weights->dtype));
+}
+
+engine_status weights_file_finish(weights_file *weights)
+{
+    TRY(file_finish(&weights->partial));
+    TRY(file_publish(weights->partial.path.text, weights->path.text));
+    weights->has_partial = false;
+    if (weights->overflows > 0)
+        log_message(ENGINE_LOG_WARNING, "%s: %lld weights are too large for fp16 and became infinite; export in bf16",
+                    weights->path.text, (long long)weights->overflows);
+    return ENGINE_OK;
+}
+
+void weights_file_destroy(weights_file *weights)
+{
+    file_close(&weights->partial);
+    if (weights->has_partial)
+        unlink(weights->partial.path.text);
+    json_text_destroy(&weights->header.text);
+    free(weights->converted);
+    *weights = (weights_file){0};
+}

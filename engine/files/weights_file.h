@@ -1,0 +1,33 @@
+/* Writing weights as one safetensors file, which replaces what is at its path only once it is whole. */
+#ifndef ENGINE_FILES_WEIGHTS_FILE_H
+#define ENGINE_FILES_WEIGHTS_FILE_H
+
+#include "engine/files/safetensors.h"
+
+/* All zeros is one that nothing has been added to. */
+typedef struct {
+    safetensors_header header;
+    engine_dtype dtype;
+    file_path path;
+    open_file partial;
+    bool has_partial;
+    char *converted;
+    int64_t overflows; /* finite values that the type cannot hold */
+} weights_file;
+
+/* The most values that one call may append, and a good number to read at once. */
+enum { FILE_CHUNK_ELEMENTS = 1 << 16 };
+
+engine_status weights_file_check_dtype(engine_dtype dtype, const char *call);
+
+/* The calls come in this order: each tensor is declared, and then their values are appended in the same order. */
+engine_status weights_file_create(const char *path, engine_dtype dtype, weights_file *weights);
+void weights_file_declare(weights_file *weights, const char *name, const char *shape, int64_t element_count);
+engine_status weights_file_begin(weights_file *weights);
+engine_status weights_file_append(weights_file *weights, const float *values, int64_t count);
+engine_status weights_file_finish(weights_file *weights);
+
+/* Removes what is unfinished. */
+void weights_file_destroy(weights_file *weights);
+
+#endif
