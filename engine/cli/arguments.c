@@ -5,6 +5,7 @@
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 enum { GO_ON = -1, HELP = 'h' };
 
@@ -12,6 +13,22 @@ static int refuse(const cli_command *command, const char *what, const char *argu
 {
     fprintf(stderr, "zero-engine %s: %s%s: %s\n", command->name, what, argument, problem);
     return EXIT_USAGE;
+}
+
+static engine_dtype dtype_named(const char *name)
+{
+    static const struct {
+        const char *name;
+        engine_dtype dtype;
+    } names[] = {{"fp32", ENGINE_FP32},
+                 {"f32", ENGINE_FP32},
+                 {"bf16", ENGINE_BF16},
+                 {"fp16", ENGINE_FP16},
+                 {"f16", ENGINE_FP16}};
+    for (size_t i = 0; i < sizeof names / sizeof names[0]; i++)
+        if (strcasecmp(name, names[i].name) == 0)
+            return names[i].dtype;
+    return 0;
 }
 
 static int take_flag(const cli_command *command, int flag, cli_arguments *arguments, json_t *overrides)
@@ -22,6 +39,10 @@ static int take_flag(const cli_command *command, int flag, cli_arguments *argume
     if (flag == TAKES_CONFIG)
         arguments->config_path = optarg;
     arguments->json |= flag == TAKES_JSON;
+    arguments->trainable_only |= flag == TAKES_TRAINABLE_ONLY;
+    arguments->quick |= flag == TAKES_QUICK;
+    if (flag == TAKES_DTYPE && !(arguments->dtype = dtype_named(optarg)))
+        return refuse(command, "--dtype ", optarg, "expected fp32, bf16 or fp16");
     if (flag == TAKES_RANKS) {
         char *rest;
         long ranks = strtol(optarg, &rest, 10);
@@ -39,6 +60,9 @@ static int parse(const cli_command *command, int argc, char **argv, cli_argument
         {"set", required_argument, NULL, TAKES_SET},
         {"ranks", required_argument, NULL, TAKES_RANKS},
         {"json", no_argument, NULL, TAKES_JSON},
+        {"dtype", required_argument, NULL, TAKES_DTYPE},
+        {"trainable-only", no_argument, NULL, TAKES_TRAINABLE_ONLY},
+        {"quick", no_argument, NULL, TAKES_QUICK},
         {"help", no_argument, NULL, HELP},
         {0},
     };
@@ -56,6 +80,10 @@ static int parse(const cli_command *command, int argc, char **argv, cli_argument
         return refuse(command, "FILE", "", "it is missing; see --help");
     if (command->takes & TAKES_FILE)
         arguments->file = argv[optind++];
+    if (command->takes & TAKES_OUTPUT && optind == argc)
+        return refuse(command, "OUTPUT", "", "it is missing; see --help");
+    if (command->takes & TAKES_OUTPUT)
+        arguments->output = argv[optind++];
     return optind < argc ? refuse(command, "", argv[optind], "this argument is one too many") : GO_ON;
 }
 

@@ -2,17 +2,28 @@
 #ifndef CLI_ARGUMENTS_H
 #define CLI_ARGUMENTS_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include <zero-engine/engine.h>
 
-enum { TAKES_FILE = 1, TAKES_CONFIG = 2, TAKES_SET = 4, TAKES_RANKS = 8, TAKES_JSON = 16 };
+enum {
+    TAKES_FILE = 1,
+    TAKES_CONFIG = 2,
+    TAKES_SET = 4,
+    TAKES_RANKS = 8,
+    TAKES_JSON = 16,
+    TAKES_OUTPUT = 32,
+    TAKES_DTYPE = 64,
+    TAKES_TRAINABLE_ONLY = 128,
+    TAKES_QUICK = 256
+};
 
 typedef struct {
-    const char *file;        /* the argument that is no flag */
+    const char *file;        /* the first argument that is no flag */
+    const char *output;      /* the second */
     const char *config_path; /* --config */
     char *config_json;       /* from --set; NULL without any */
     int32_t ranks;           /* 0 without --ranks */
-    bool json;
+    engine_dtype dtype;      /* 0 without --dtype */
+    bool json, trainable_only, quick;
 } cli_arguments;
 
 typedef struct {

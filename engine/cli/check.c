@@ -1,6 +1,7 @@
 /* Shows what the engine makes of a config file. */
 #include "commands.h"
 #include "overrides.h"
+#include "report.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,11 +19,6 @@ static const char usage[] =
     "  --json           print one JSON object\n";
 
 enum { KEY_WIDTH = 46 };
-
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
 
 static void reword(json_t *message)
 {
@@ -47,7 +43,7 @@ static void name_the_flag(json_t *report)
 
 static void print_settings(const json_t *report)
 {
-    json_int_t ranks = json_integer_value(json_object_get(report, "ranks"));
+    long long ranks = report_integer(report, "ranks");
     printf("Settings, for %lld rank%s:\n", ranks, ranks == 1 ? "" : "s");
     const char *key;
     json_t *setting;
@@ -55,7 +51,7 @@ static void print_settings(const json_t *report)
         const json_t *value = json_object_get(setting, "value");
         char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
         printf("  %-*s %-16s %s\n", KEY_WIDTH, key, text && !json_is_null(value) ? text : "-",
-               text_at(setting, "origin"));
+               report_text(setting, "origin"));
         free(text);
     }
 }
@@ -75,8 +71,9 @@ static void print_findings(const char *heading, const json_t *list)
         if (json_is_string(item))
             printf("  %s\n", json_string_value(item));
         else
-            printf("  %-*s %s\n", KEY_WIDTH, text_at(item, "key"),
-                   is_needed(item) ? "must be given: a schedule has no safe default for it" : text_at(item, "note"));
+            printf("  %-*s %s\n", KEY_WIDTH, report_text(item, "key"),
+                   is_needed(item) ? "must be given: a schedule has no safe default for it"
+                                   : report_text(item, "note"));
     }
     if (json_array_size(list) > 0)
         putchar('\n');
@@ -90,7 +87,7 @@ static void print_verdict(const char *file, const json_t *open)
     json_array_foreach (open, index, item)
         if (is_needed(item))
             printf("%s\n  --set %s=VALUE",
-                   needed++ ? "" : " once these are given, here or in options.config_json:", text_at(item, "key"));
+                   needed++ ? "" : " once these are given, here or in options.config_json:", report_text(item, "key"));
     puts(needed ? "" : ".");
 }
 
@@ -111,22 +108,16 @@ static int check(const cli_arguments *arguments)
 {
     char *text;
     bool usable = engine_check_config(arguments->file, arguments->config_json, arguments->ranks, &text) == ENGINE_OK;
-    json_t *report = text ? json_loads(text, 0, NULL) : NULL;
-    free(text);
+    json_t *report = report_parse(text);
+    if (!report && !usable)
+        return report_failure();
     name_the_flag(report);
-    if (report && arguments->json) {
-        json_dumpf(report, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-        putchar('\n');
-    } else if (report) {
+    if (report && arguments->json)
+        report_print_json(report);
+    else if (report)
         print_report(report, arguments->file, usable);
-    }
-    bool is_written = report && fflush(stdout) == 0 && !ferror(stdout);
-    json_decref(report);
-    if (!usable)
-        fprintf(stderr, "zero-engine: %s\n", overrides_reword(engine_last_error()).text);
-    else if (!is_written)
-        fputs("zero-engine: cannot write the report\n", stderr);
-    return usable && is_written ? EXIT_SUCCESS : EXIT_FAILURE;
+    bool is_written = report_finish(report);
+    return !usable ? report_failure() : is_written ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 const cli_command command_check = {"check", "show what a DeepSpeed config resolves to, and its warnings", usage,

@@ -4,7 +4,7 @@ overrides_dep = declare_dependency(
   dependencies: jansson_dep,
 )
 
-zero_engine_program = executable('zero-engine', 'arguments.c', 'check.c', 'main.c', 'topology.c',
+zero_engine_program = executable('zero-engine', 'arguments.c', 'check.c', 'export.c', 'inspect.c', 'report.c', 'main.c', 'topology.c',
   dependencies: [zero_engine_dep, overrides_dep],
   install: true,
   install_rpath: program_rpath,
