@@ -51,6 +51,11 @@ engine_status ranks_initialize(const engine_options *options, engine_t **engine)
     return rendezvous ? instance_create(options, ranks_communicator(), engine) : engine_initialize(options, engine);
 }
 
+void ranks_broadcast(void *memory, int64_t bytes)
+{
+    assert_ok(own->calls->broadcast(own, memory, bytes, 0));
+}
+
 void ranks_minimum(int64_t *value)
 {
     assert_ok(own->calls->minimum(own, value));
@@ -118,6 +123,14 @@ void ranks_run(void (*body)(int iteration), int iteration)
         pthread_join(threads[rank], NULL);
     thread_group_destroy(rendezvous);
     rendezvous = NULL;
+}
+
+void ranks_run_threads(int count, void (*body)(int iteration), int iteration)
+{
+    int usual = size;
+    size = count;
+    ranks_run(body, iteration);
+    size = usual;
 }
 
 int main(void)

@@ -13,10 +13,14 @@ bool ranks_are_processes(void); /* several, under mpirun */
 /* Runs `body` on every rank, and returns when all of this process's have. */
 void ranks_run(void (*body)(int iteration), int iteration);
 
+/* The same on a world of `count` threads. Not under mpirun. */
+void ranks_run_threads(int count, void (*body)(int iteration), int iteration);
+
 /* These are collective. */
 communicator *ranks_communicator(void);
 engine_status ranks_initialize(const engine_options *options, engine_t **engine);
 void ranks_barrier(void);
+void ranks_broadcast(void *memory, int64_t bytes); /* rank 0's */
 void ranks_minimum(int64_t *value);
 void ranks_setenv(const char *name, const char *value); /* NULL unsets */
 

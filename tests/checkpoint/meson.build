@@ -1,0 +1,19 @@
+scratch_dep = declare_dependency(sources: files('scratch.c'))
+
+# Each program, with the world sizes that it runs at as threads and under mpirun.
+checkpoint_tests = {
+  'resume': [[1, 3], [2]],
+}
+
+foreach name, sizes : checkpoint_tests
+  program = executable('test_' + name, 'test_' + name + '.c', dependencies: [ranks_dep, scratch_dep])
+  foreach size : sizes[0]
+    test('@0@-@1@'.format(name, size), program, env: {'TEST_RANKS': size.to_string()},
+      workdir: meson.current_source_dir(), suite: ['checkpoint', 'threads'], timeout: 300)
+  endforeach
+  foreach size : mpi_dep.found() ? sizes[1] : []
+    test('@0@-mpi-@1@'.format(name, size), mpirun, args: mpirun_args + ['-n', size.to_string(), program.full_path()],
+      depends: program, workdir: meson.current_source_dir(), env: mpi_env,
+      suite: ['checkpoint', 'mpi'], timeout: 300, is_parallel: false)
+  endforeach
+endforeach

@@ -1,0 +1,39 @@
+/* A folder for one test, the files in it, and a training run with something in every part of its state. */
+#ifndef TESTS_CHECKPOINT_SCRATCH_H
+#define TESTS_CHECKPOINT_SCRATCH_H
+
+#include "tests/support/host.h"
+
+typedef struct {
+    char text[512];
+} test_path;
+
+/* On one rank, or outside ranks_run. */
+test_path scratch_create_alone(void);
+void scratch_remove_alone(const test_path *folder);
+
+/* Collective. */
+test_path scratch_create(void);
+void scratch_remove(const test_path *folder);
+
+test_path scratch_path(const test_path *folder, const char *name);
+bool scratch_has(const test_path *folder, const char *name);
+
+/* To be freed. A zero byte follows the bytes. */
+char *scratch_read(const test_path *folder, const char *name, size_t *bytes);
+void scratch_write(const test_path *folder, const char *name, const void *memory, size_t bytes);
+
+/* Tensors that are empty, scalar, frozen, and cut by every rank's slice. */
+extern const host_model mixed_model;
+
+/* Gives every master a value of its own. */
+void run_fill_weights(test_host *host);
+
+/* Steps [first, end), with gradients that depend on the step and the element, and on no rank. Steps 3, 9, 10 and 14
+ * overflow. */
+void run_steps(test_host *host, int first, int end);
+
+/* host_digest, and all that engine_query says about the run. */
+uint64_t run_digest(const test_host *host);
+
+#endif
