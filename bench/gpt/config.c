@@ -1,6 +1,8 @@
 #include "config.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 /* 1, 2, 3, 4 and 6 ranks divide the batch. */
 static const char embedded_config[] =
@@ -32,4 +34,29 @@ char *config_json_create(const gpt_options *options)
     char *text = json_object_update_recursive(config, options->overrides) == 0 ? json_dumps(config, 0) : NULL;
     json_decref(config);
     return text;
+}
+
+static json_t *report_create(const gpt_options *options, int32_t world_size)
+{
+    /* The engine has drained a pipe. */
+    struct stat file;
+    if (options->config_path && (stat(options->config_path, &file) != 0 || !S_ISREG(file.st_mode)))
+        return NULL;
+    char *config_json = config_json_create(options), *text = NULL;
+    bool is_read =
+        config_json && engine_check_config(options->config_path, config_json, world_size, &text) == ENGINE_OK;
+    json_t *report = is_read ? json_loads(text, 0, NULL) : NULL;
+    free(text);
+    free(config_json);
+    return report;
+}
+
+json_t *config_settings_create(const gpt_options *options, int32_t world_size)
+{
+    json_t *report = report_create(options, world_size), *values = report ? json_object() : NULL, *setting;
+    const char *key;
+    json_object_foreach (json_object_get(report, "settings"), key, setting)
+        json_object_set(values, key, json_object_get(setting, "value"));
+    json_decref(report);
+    return values;
 }

@@ -8,4 +8,7 @@
  * NULL when memory is out. */
 char *config_json_create(const gpt_options *options);
 
+/* What every key comes to, as an object for json_decref. NULL if the config cannot be read again. */
+json_t *config_settings_create(const gpt_options *options, int32_t world_size);
+
 #endif

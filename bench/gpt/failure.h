@@ -9,6 +9,14 @@ __attribute__((format(printf, 1, 2))) void failure_record(const char *format, ..
 
 #define FAIL(...) (failure_record(__VA_ARGS__), false)
 
+/* For calls to the library, in a function that returns false when it fails. */
+#define REQUIRE(success)                            \
+    do {                                            \
+        if (!(success))                             \
+            return FAIL("%s", engine_last_error()); \
+    } while (0)
+#define TRY(call) REQUIRE((call) == ENGINE_OK)
+
 /* Prints the message. With several ranks it also ends the process, and so the job. */
 void failure_report(void);
 

@@ -1,109 +1,27 @@
-/* zero-engine-gpt: trains a GPT-2 on a text. Every call to the engine is in this file; start reading at train(). */
+/* zero-engine-gpt: trains a GPT-2 on a text. This file is what comes before and after the loop in train.c. */
 #include "config.h"
 #include "failure.h"
 #include "launcher.h"
+#include "outputs.h"
 #include "overrides.h"
 #include "report.h"
 #include "sample.h"
-#include "workspace.h"
+#include "stop_request.h"
+#include "train.h"
 
 #include <cblas.h>
-#include <zero-engine/engine.h>
+#include <inttypes.h>
 
-#define REQUIRE(success)                            \
-    do {                                            \
-        if (!(success))                             \
-            return FAIL("%s", engine_last_error()); \
-    } while (0)
-#define TRY(call) REQUIRE((call) == ENGINE_OK)
-
-/* ---- Training ---- */
-
-/* Asking for each block's weights only when they are needed lets the last update finish under this pass. */
-static bool borrow_weights(engine_t *engine, tensor_range tensors, const void **weights)
+static bool start_engine(const gpt_options *options, const model_shape *shape, engine_t **engine)
 {
-    for (size_t tensor = tensors.first; tensor < tensors.end; tensor++) {
-        weights[tensor] = engine_weight(engine, tensor);
-        REQUIRE(weights[tensor]);
-    }
-    return true;
-}
-
-static bool borrow_gradients(engine_t *engine, tensor_range tensors, engine_access access, float **gradients)
-{
-    for (size_t tensor = tensors.first; tensor < tensors.end; tensor++) {
-        gradients[tensor] = engine_gradient(engine, tensor, access);
-        REQUIRE(gradients[tensor]);
-    }
-    return true;
-}
-
-static bool train_micro_batch(engine_t *engine, const model_shape *shape, workspace_t *work)
-{
-    uint32_t block_count = tensors_block_count(shape);
-    for (uint32_t block = 0; block < block_count; block++) {
-        if (!borrow_weights(engine, tensors_of_block(shape, block), work->weights))
-            return false;
-        model_forward_block(work->model, block, &work->input, work->weights);
-    }
-    double loss = model_loss(work->model, &work->input, work->targets);
-
-    float loss_scale;
-    TRY(engine_backward_begin(engine, 0, &loss_scale));
-    model_backward_begin(work->model, &work->input, work->targets, loss_scale);
-    /* Block 0 is open for the whole pass, so the output head can add to the embedding that it is tied to. */
-    if (!borrow_gradients(engine, tensors_of_block(shape, 0), ENGINE_ADD, work->gradients))
-        return false;
-    for (uint32_t block = block_count; block-- > 0;) {
-        /* The blocks above this one are now reduced in the background. */
-        TRY(engine_backward_block(engine, block));
-        if (block > 0 && !borrow_gradients(engine, tensors_of_block(shape, block), ENGINE_OVERWRITE, work->gradients))
-            return false;
-        model_backward_block(work->model, block, &work->input, work->weights, work->gradients);
-    }
-    TRY(engine_backward_end(engine, loss, 1));
-    return true;
-}
-
-static bool train(engine_t *engine, const gpt_options *options, const text_t *text, workspace_t *work, step_log *log)
-{
-    engine_state state = {.size = sizeof state};
-    TRY(engine_query(engine, &state));
-    progress_t progress = progress_start(options->steps, &options->shape, &state);
-
-    for (int64_t step = 1; step <= options->steps; step++) {
-        double lr = state.lr;
-        for (int64_t micro_batch = 0; micro_batch < state.accumulation_steps; micro_batch++) {
-            int64_t first_sequence = (micro_batch * state.world_size + state.rank) * state.micro_batch_size;
-            text_draw(text, options->seed, step, (size_t)first_sequence, work->input.sequences, work->input.length,
-                      work->tokens, work->targets);
-            if (!train_micro_batch(engine, &options->shape, work))
-                return false;
-            TRY(engine_step(engine)); /* updates only after the step's last micro-batch */
-        }
-        TRY(engine_query(engine, &state));
-        step_record record = progress_step(&progress, step, lr, &state);
-        if (!step_log_write(log, &record))
-            return false;
-    }
-    TRY(engine_synchronize(engine));
-    if (state.rank == 0)
-        progress_finish(&progress);
-    return true;
-}
-
-/* ---- Before and after ---- */
-
-static bool start_engine(const gpt_options *options, engine_t **engine)
-{
-    engine_param *params = tensors_describe(&options->shape);
+    engine_param *params = tensors_describe(shape);
     char *config_json = config_json_create(options);
     engine_options setup = {
         .size = sizeof setup,
         .config_path = options->config_path,
         .config_json = config_json,
         .params = params,
-        .param_count = tensors_count(&options->shape),
+        .param_count = tensors_count(shape),
         .dtypes = ENGINE_FP32 | ENGINE_BF16 | ENGINE_FP16,
         .flags = ENGINE_FP32_GRADIENTS | ENGINE_OVERLAP_UPDATE,
     };
@@ -131,62 +49,105 @@ static bool write_initial_weights(engine_t *engine, const model_shape *shape, ui
     return true;
 }
 
-static bool prepare(engine_t *engine, const gpt_options *options, const text_t *text, workspace_t *work)
+static bool resume(training *run)
+{
+    const gpt_options *options = run->options;
+    const void *host_state;
+    size_t bytes;
+    TRY(engine_load(run->engine, options->resume_path, &host_state, &bytes));
+    if (!recipe_resume(options, &run->text, host_state, bytes, &run->recipe, &run->step))
+        return false;
+    if (run->step > options->steps)
+        return FAIL("%s is at step %" PRId64 ", beyond --steps %" PRId64 ", which counts from the run's start",
+                    options->resume_path, run->step, options->steps);
+    return step_log_resume(&run->log, run->step);
+}
+
+static bool load_weights(training *run)
+{
+    if (run->options->resume_path)
+        return resume(run);
+    if (!run->options->init_path)
+        return write_initial_weights(run->engine, &run->recipe.shape, run->recipe.seed);
+    TRY(engine_import(run->engine, run->options->init_path, 0));
+    return true;
+}
+
+static bool prepare_saving(training *run, const engine_state *state)
+{
+    if (state->rank == 0)
+        run->recipe.settings = config_settings_create(run->options, state->world_size);
+    TRY(engine_world_create(NULL, &run->world));
+    return outputs_check_save_folder(run->options->save_path);
+}
+
+static bool prepare(training *run)
 {
     engine_state state = {.size = sizeof state};
     engine_placement placement = {.size = sizeof placement};
-    TRY(engine_query(engine, &state));
-    TRY(engine_query_placement(engine, &placement));
+    TRY(engine_query(run->engine, &state));
+    TRY(engine_query_placement(run->engine, &placement));
 
     /* Left alone, OpenBLAS would start a thread on every core in every rank. */
     if (!getenv("OPENBLAS_NUM_THREADS"))
         openblas_set_num_threads(placement.worker_count);
 
-    if (!workspace_create(&options->shape, &state, placement.local_size, work))
+    const model_shape *shape = &run->recipe.shape;
+    if ((run->options->save_path && !prepare_saving(run, &state)) || !load_weights(run) ||
+        !workspace_create(shape, &state, placement.local_size, &run->work))
         return false;
-    if (state.rank == 0)
-        report_setup(&options->shape, text, &state, &placement);
-    if (!write_initial_weights(engine, &options->shape, options->seed))
-        return false;
-    report_memory(&options->shape, &state, model_bytes(&options->shape, work->input.sequences));
+    if (state.rank == 0) {
+        report_setup(shape, &run->text, &state, &placement);
+        report_origin(run->options, run->step);
+    }
+    report_memory(shape, &state, model_bytes(shape, run->work.input.sequences));
     return true;
 }
 
-static bool show_sample(engine_t *engine, const gpt_options *options, const text_t *text, workspace_t *work)
+static bool show_sample(training *run)
 {
-    if (!borrow_weights(engine, (tensor_range){0, tensors_count(&options->shape)}, work->weights))
+    const model_shape *shape = &run->recipe.shape;
+    if (!train_borrow_weights(run->engine, (tensor_range){0, tensors_count(shape)}, run->work.weights))
         return false;
-    sample_print(work->model, &options->shape, work->weights, text->bytes[0], options->seed);
+    sample_print(run->work.model, shape, run->work.weights, run->text.tokens[0], run->recipe.seed);
     return true;
 }
 
-static bool run(gpt_options *options)
+static bool finish(training *run, bool is_first_rank)
+{
+    const char *path = run->options->export_path;
+    if (path)
+        TRY(engine_export(run->engine, path, ENGINE_FP32, 0));
+    if (path && is_first_rank)
+        printf("exported the weights to %s\n", path);
+    /* Only the tokenizer could turn a sample of tokens into text. */
+    return !is_first_rank || !text_is_bytes(&run->text) || show_sample(run);
+}
+
+static bool run_training(const gpt_options *options)
 {
     bool is_first_rank = launcher_rank() == 0;
-    text_t text = {0};
-    step_log log = {0};
-    engine_t *engine = NULL;
-    workspace_t work = {0};
+    training run = {.options = options};
+    if (options->save_path)
+        stop_request_listen(launcher_size() == 1);
 
-    bool ok = text_open(options->text_path, &text);
-    if (ok && options->shape.context >= text.size) {
-        options->shape.context = text.size - 1;
-        if (is_first_rank)
-            printf("The text is short, so the context shrinks to %zu.\n", options->shape.context);
-    }
-    ok = ok && (!is_first_rank || !options->log_path || step_log_open(options->log_path, &log));
-    ok = ok && start_engine(options, &engine);
-    ok = ok && prepare(engine, options, &text, &work);
-    ok = ok && train(engine, options, &text, &work, &log);
-    ok = ok && (!is_first_rank || show_sample(engine, options, &text, &work));
+    bool ok = options->tokens_path ? text_open_tokens(options->tokens_path, &run.text)
+                                   : text_open(options->text_path, &run.text);
+    ok = ok && recipe_choose(options, &run.text, &run.recipe);
+    ok = ok && (!is_first_rank || outputs_prepare(options, &run.log));
+    ok = ok && start_engine(options, &run.recipe.shape, &run.engine);
+    ok = ok && prepare(&run);
+    ok = ok && train(&run);
+    ok = ok && (run.step < options->steps || finish(&run, is_first_rank));
 
-    step_log_close(&log);
+    step_log_close(&run.log);
     if (!ok)
         failure_report(); /* before engine_destroy, which would wait for ranks that have not failed */
-    workspace_destroy(&work);
-    if (engine)
-        engine_destroy(engine);
-    text_close(&text);
+    workspace_destroy(&run.work);
+    engine_world_destroy(run.world);
+    engine_destroy(run.engine);
+    recipe_destroy(&run.recipe);
+    text_close(&run.text);
     return ok;
 }
 
@@ -198,7 +159,7 @@ int main(int argc, char **argv)
     if (!ok)
         failure_report();
     else if (options.action == ACTION_TRAIN)
-        ok = run(&options);
+        ok = run_training(&options);
     else if (options.action == ACTION_HELP && launcher_rank() == 0)
         options_print_help();
     else if (options.action == ACTION_VERSION && launcher_rank() == 0)

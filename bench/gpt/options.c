@@ -8,20 +8,43 @@
 #include <getopt.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
-/* Far beyond any CPU's reach, and small enough that no size computed from them overflows. */
-enum { MAX_LAYERS = 1024, MAX_WIDTH = 65536, MAX_CONTEXT = 65536, MAX_STEPS = 1000000000 };
+enum { MAX_STEPS = 1000000000 };
 
-enum { TEXT = 256, CONFIG, SET, STEPS, SEED, LOG, LAYERS, HEADS, WIDTH, CONTEXT, HELP, VERSION };
+enum {
+    TEXT = 256,
+    TOKENS,
+    CONFIG,
+    SET,
+    STEPS,
+    SEED,
+    LOG,
+    INIT,
+    SAVE,
+    SAVE_EVERY,
+    RESUME,
+    EXPORT,
+    LAYERS,
+    HEADS,
+    WIDTH,
+    CONTEXT,
+    HELP,
+    VERSION
+};
 
 static const struct option flags[] = {
     {"text", required_argument, NULL, TEXT},
+    {"tokens", required_argument, NULL, TOKENS},
     {"config", required_argument, NULL, CONFIG},
     {"set", required_argument, NULL, SET},
     {"steps", required_argument, NULL, STEPS},
     {"seed", required_argument, NULL, SEED},
     {"log", required_argument, NULL, LOG},
+    {"init", required_argument, NULL, INIT},
+    {"save", required_argument, NULL, SAVE},
+    {"save-every", required_argument, NULL, SAVE_EVERY},
+    {"resume", optional_argument, NULL, RESUME},
+    {"export", required_argument, NULL, EXPORT},
     {"layers", required_argument, NULL, LAYERS},
     {"heads", required_argument, NULL, HEADS},
     {"width", required_argument, NULL, WIDTH},
@@ -31,34 +54,37 @@ static const struct option flags[] = {
     {0},
 };
 
-static const gpt_options defaults = {
-    .steps = 1500,
-    .seed = 1,
-    .shape = {.layers = 3, .heads = 4, .width = 128, .context = 64, .vocabulary = 256},
-};
+static const gpt_options defaults = {.steps = 1500, .seed = 1};
 
 void options_print_help(void)
 {
     printf("Usage: [mpirun -n RANKS --bind-to none] zero-engine-gpt [FLAG]...\n"
-           "Trains a byte-level GPT-2 with zero-engine, then prints a sample of what it writes.\n"
+           "Trains or fine-tunes a GPT-2 with zero-engine.\n"
            "\n"
-           "  --text FILE      what to train on (default: a short embedded text)\n"
+           "  --text FILE      what to train on, byte by byte (default: a short embedded text)\n"
+           "  --tokens FILE    or a file of token ids\n"
            "  --config FILE    a DeepSpeed-style config (default: stage 2, bf16, offload, AdamW)\n"
            "  --set KEY=VALUE  change a config key, as in --set zero_optimization.stage=1; repeatable;\n"
            "                   VALUE is JSON, or else a string\n"
-           "  --steps N        optimizer steps (%" PRId64 ")\n"
+           "  --steps N        optimizer steps, counted from the run's start (%" PRId64 ")\n"
            "  --seed N         picks the initial weights, the batches and the sample (%" PRIu64 ")\n"
            "  --log FILE       write a line of JSON for each step\n"
            "\n"
-           "  --layers N       transformer layers (%zu)\n"
-           "  --heads N        attention heads, which must divide the width (%zu)\n"
-           "  --width N        size of a token's embedding (%zu)\n"
-           "  --context N      bytes in a training sequence (%zu)\n"
+           "  --init FILE      start from a Hugging Face GPT-2's safetensors, which give the shape\n"
+           "  --save DIR       keep checkpoints here: at the end, and on SIGUSR1 (with no launcher\n"
+           "                   also SIGINT and SIGTERM), which then stops the run\n"
+           "  --save-every N   and after every Nth step\n"
+           "  --resume[=DIR]   continue from the latest checkpoint of --save, or from the one given\n"
+           "  --export FILE    write the final weights as fp32 safetensors\n"
+           "\n"
+           "  --layers N       transformer layers (%d)\n"
+           "  --heads N        attention heads, which must divide the width (%d; with --init, width / 64)\n"
+           "  --width N        size of a token's embedding (%d)\n"
+           "  --context N      tokens in a training sequence (%d)\n"
            "\n"
            "  --help           print this\n"
            "  --version        print the version\n",
-           defaults.steps, defaults.seed, defaults.shape.layers, defaults.shape.heads, defaults.shape.width,
-           defaults.shape.context);
+           defaults.steps, defaults.seed, DEFAULT_LAYERS, DEFAULT_HEADS, DEFAULT_WIDTH, DEFAULT_CONTEXT);
 }
 
 static bool parse_number(int flag, const char *text, uint64_t least, uint64_t most, uint64_t *number)
@@ -80,6 +106,14 @@ static bool parse_size(int flag, const char *text, size_t most, size_t *size)
     return parsed;
 }
 
+static bool parse_steps(int flag, const char *text, int64_t *steps)
+{
+    uint64_t number;
+    bool parsed = parse_number(flag, text, 1, MAX_STEPS, &number);
+    *steps = (int64_t)number;
+    return parsed;
+}
+
 static bool parse_path(int flag, const char *text, const char **path)
 {
     *path = text;
@@ -89,22 +123,32 @@ static bool parse_path(int flag, const char *text, const char **path)
 static bool apply_flag(gpt_options *options, int flag, const char *value)
 {
     const char *problem;
-    size_t steps;
     switch (flag) {
     case TEXT:
         return parse_path(flag, value, &options->text_path);
+    case TOKENS:
+        return parse_path(flag, value, &options->tokens_path);
     case CONFIG:
         return parse_path(flag, value, &options->config_path);
     case LOG:
         return parse_path(flag, value, &options->log_path);
+    case INIT:
+        return parse_path(flag, value, &options->init_path);
+    case SAVE:
+        return parse_path(flag, value, &options->save_path);
+    case RESUME:
+        options->resumes = true;
+        return !value || parse_path(flag, value, &options->resume_path);
+    case EXPORT:
+        return parse_path(flag, value, &options->export_path);
     case SET:
         return overrides_apply(options->overrides, value, &problem) || FAIL("--set %s: %s", value, problem);
     case STEPS:
-        if (!parse_size(flag, value, MAX_STEPS, &steps))
-            return false;
-        options->steps = (int64_t)steps;
-        return true;
+        return parse_steps(flag, value, &options->steps);
+    case SAVE_EVERY:
+        return parse_steps(flag, value, &options->save_every);
     case SEED:
+        options->has_seed = true;
         return parse_number(flag, value, 0, UINT64_MAX, &options->seed);
     case LAYERS:
         return parse_size(flag, value, MAX_LAYERS, &options->shape.layers);
@@ -129,22 +173,19 @@ static bool refuse_flag(int verdict, const char *word)
     return FAIL("unknown flag %s; --help lists the flags", word);
 }
 
-static bool is_same_file(const char *path, const char *other_path)
-{
-    struct stat file, other;
-    return path && other_path && stat(path, &file) == 0 && stat(other_path, &other) == 0 && S_ISREG(file.st_mode) &&
-           file.st_dev == other.st_dev && file.st_ino == other.st_ino;
-}
-
 static bool check_together(const gpt_options *options)
 {
-    if (options->shape.width % options->shape.heads != 0)
-        return FAIL("--heads %zu does not divide --width %zu", options->shape.heads, options->shape.width);
-    if (is_same_file(options->log_path, options->text_path))
-        return FAIL("--log %s would overwrite the --text file", options->log_path);
-    if (is_same_file(options->log_path, options->config_path))
-        return FAIL("--log %s would overwrite the --config file", options->log_path);
+    if (options->text_path && options->tokens_path)
+        return FAIL("give --text or --tokens, not both");
+    if (!options->save_path && (options->resumes || options->save_every))
+        return FAIL("--%s needs --save DIR", options->resumes ? "resume" : "save-every");
     return true;
+}
+
+static bool refuse_argument(const gpt_options *options, const char *word)
+{
+    return FAIL("unexpected argument \"%s\"; %s", word,
+                options->resumes ? "a checkpoint is chosen with --resume=DIR" : "a text file is given as --text FILE");
 }
 
 bool options_parse(int argc, char **argv, gpt_options *options)
@@ -158,12 +199,14 @@ bool options_parse(int argc, char **argv, gpt_options *options)
         const char *word = argv[optind];
         int flag = getopt_long(argc, argv, "+:", flags, NULL);
         if (flag == -1)
-            return FAIL("unexpected argument \"%s\"; a text file is given as --text FILE", word);
+            return refuse_argument(options, word);
         if (flag < TEXT)
             return refuse_flag(flag, word);
         if (!apply_flag(options, flag, optarg))
             return false;
     }
+    if (options->resumes && !options->resume_path)
+        options->resume_path = options->save_path;
     return options->action != ACTION_TRAIN || check_together(options);
 }
 

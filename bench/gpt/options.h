@@ -6,13 +6,17 @@
 
 #include <jansson.h>
 
+enum { DEFAULT_LAYERS = 3, DEFAULT_HEADS = 4, DEFAULT_WIDTH = 128, DEFAULT_CONTEXT = 64 };
+
 typedef struct {
     enum { ACTION_TRAIN, ACTION_HELP, ACTION_VERSION } action;
-    const char *text_path, *config_path, *log_path; /* NULL when not given */
-    json_t *overrides;                              /* from --set */
-    int64_t steps;
+    const char *text_path, *tokens_path, *config_path, *init_path, *resume_path; /* NULL when not given */
+    const char *log_path, *save_path, *export_path;
+    json_t *overrides; /* from --set */
+    int64_t steps, save_every;
     uint64_t seed;
-    model_shape shape;
+    bool has_seed, resumes;
+    model_shape shape; /* 0 where not given */
 } gpt_options;
 
 /* Call options_destroy whether or not this succeeds. */

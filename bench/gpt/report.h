@@ -2,25 +2,26 @@
 #ifndef GPT_REPORT_H
 #define GPT_REPORT_H
 
+#include "options.h"
 #include "step_log.h"
-#include "tensors.h"
 #include "text.h"
 
 void report_setup(const model_shape *shape, const text_t *text, const engine_state *state,
                   const engine_placement *placement);
+void report_origin(const gpt_options *options, int64_t resumed_step);
 void report_memory(const model_shape *shape, const engine_state *state, size_t activation_bytes);
 
 typedef struct {
-    int64_t steps, skipped_steps;
+    int64_t resumed_step, steps, skipped_steps;
     double step_tokens;
     double start_seconds, step_seconds, line_seconds; /* when training began, a step ended, a line was printed */
     int64_t line_step;
     double loss_sum; /* since that line */
 } progress_t;
 
-progress_t progress_start(int64_t steps, const model_shape *shape, const engine_state *state);
+progress_t progress_start(int64_t resumed_step, int64_t steps, const model_shape *shape, const engine_state *state);
 /* Ends a step, prints a line if one is due, and returns the step's record. */
 step_record progress_step(progress_t *progress, int64_t step, double lr, const engine_state *state);
-void progress_finish(const progress_t *progress);
+void progress_finish(const progress_t *progress, int64_t step, const char *save_path);
 
 #endif

@@ -15,12 +15,16 @@ typedef struct {
 typedef struct {
     const char *path;
     FILE *file;
+    long kept_bytes; /* of what the file held */
     bool is_new, has_lines;
 } step_log;
 
 /* Makes sure that the file can be written, but keeps what it holds until there is a line to replace it. */
 bool step_log_open(const char *path, step_log *log);
+/* Has the lines up to `step` stay. Those after it are from steps that will be done again. */
+bool step_log_resume(step_log *log, int64_t step);
 bool step_log_write(step_log *log, const step_record *record);
+bool step_log_sync(const step_log *log);
 /* A log that got no line leaves no trace. */
 void step_log_close(step_log *log);
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { NAME_BYTES = 48 };
+enum { NAME_BYTES = 64 };
 
 typedef enum { FILL_ZEROS, FILL_ONES, FILL_NORMAL, FILL_RESIDUAL } tensor_fill;
 
@@ -43,7 +43,7 @@ static tensor_form form_of(const model_shape *shape, size_t tensor)
     size_t width = shape->width, hidden = MLP_EXPANSION * width;
     const tensor_form embeddings[] = {
         [TOKEN_EMBEDDING] = {"wte.weight", shape->vocabulary, width, FILL_NORMAL},
-        [POSITION_EMBEDDING] = {"wpe.weight", shape->context, width, FILL_NORMAL},
+        [POSITION_EMBEDDING] = {"wpe.weight", shape->positions, width, FILL_NORMAL},
     };
     const tensor_form layer[] = {
         [NORM1_WEIGHT] = {"ln_1.weight", 0, width, FILL_ONES},
@@ -74,11 +74,12 @@ static tensor_form form_of(const model_shape *shape, size_t tensor)
 static engine_param describe(const model_shape *shape, size_t tensor, char *name)
 {
     tensor_form form = form_of(shape, tensor);
-    engine_param param = {.size = sizeof param, .name = form.name, .block = block_of(tensor)};
-    if (param.block >= 1 && param.block <= shape->layers) {
-        snprintf(name, NAME_BYTES, "h.%u.%s", param.block - 1, form.name);
-        param.name = name;
-    }
+    engine_param param = {.size = sizeof param, .name = name, .block = block_of(tensor)};
+    const char *prefix = shape->has_name_prefix ? NAME_PREFIX : "";
+    if (param.block >= 1 && param.block <= shape->layers)
+        snprintf(name, NAME_BYTES, "%sh.%u.%s", prefix, param.block - 1, form.name);
+    else
+        snprintf(name, NAME_BYTES, "%s%s", prefix, form.name);
     if (form.rows)
         param.shape[param.ndim++] = (int64_t)form.rows;
     else

@@ -7,7 +7,14 @@
 
 typedef struct {
     size_t layers, heads, width, context, vocabulary;
+    size_t positions;     /* in the table; no fewer than a sequence's `context` tokens */
+    bool has_name_prefix; /* as in a file from GPT2LMHeadModel, and not in one from GPT2Model */
 } model_shape;
+
+#define NAME_PREFIX "transformer."
+
+/* Far beyond any CPU's reach, and small enough that no size computed from them overflows. */
+enum { MAX_LAYERS = 1024, MAX_WIDTH = 65536, MAX_CONTEXT = 65536, MAX_VOCABULARY = 1 << 24 };
 
 /* A tensor's place within its block. The output head is TOKEN_EMBEDDING again. */
 enum { TOKEN_EMBEDDING, POSITION_EMBEDDING, EMBEDDING_TENSORS };

@@ -21,16 +21,18 @@ if mpi_dep.found()
   gpt_ranks_env += mpi_env + {'GPT_LAUNCHER': '\n'.join([mpirun.full_path()] + mpirun_args)}
 endif
 
-test_gpt_program = executable('test-gpt-program', 'test_program.c', 'program.c', dependencies: [main_dep, jansson_dep])
-test('gpt-program', test_gpt_program, env: gpt_env, depends: zero_engine_gpt, suite: 'gpt', timeout: 300)
-if mpi_dep.found()
-  test('gpt-program-ranks', test_gpt_program,
-    env: gpt_ranks_env + {'CK_RUN_CASE': 'several ranks'},
-    depends: zero_engine_gpt,
-    suite: 'gpt',
-    timeout: 300,
-  )
-endif
+foreach name : ['program', 'inputs', 'resume']
+  program = executable('test-gpt-' + name, 'test_' + name + '.c', 'program.c', dependencies: [main_dep, jansson_dep])
+  test('gpt-' + name, program, env: gpt_env, depends: zero_engine_gpt, suite: 'gpt', timeout: 300)
+  if mpi_dep.found()
+    test('gpt-' + name + '-ranks', program,
+      env: gpt_ranks_env + {'CK_RUN_CASE': 'several ranks'},
+      depends: zero_engine_gpt,
+      suite: 'gpt',
+      timeout: 300,
+    )
+  endif
+endforeach
 
 test('gpt-shakespeare',
   executable('test-gpt-shakespeare', 'test_shakespeare.c', 'program.c', dependencies: [main_dep, jansson_dep]),

@@ -60,6 +60,41 @@ void file_read(const char *path, char *text, size_t capacity)
     ck_assert_msg(strlen(text) == size, "%s holds a zero byte", path);
 }
 
+void write_text(const char *path, const char *text)
+{
+    file_write(path, text, strlen(text));
+}
+
+char *file_load(const char *path, size_t *size)
+{
+    struct stat status;
+    FILE *file = fopen(path, "rb");
+    ck_assert_msg(file && fstat(fileno(file), &status) == 0, "cannot read %s", path);
+    char *bytes = calloc((size_t)status.st_size + 1, 1);
+    ck_assert_ptr_nonnull(bytes);
+    *size = fread(bytes, 1, (size_t)status.st_size, file);
+    fclose(file);
+    return bytes;
+}
+
+bool files_are_equal(const char *path, const char *other_path)
+{
+    size_t size, other_size;
+    char *bytes = file_load(path, &size), *other = file_load(other_path, &other_size);
+    bool are_equal = size == other_size && memcmp(bytes, other, size) == 0;
+    free(bytes);
+    free(other);
+    return are_equal;
+}
+
+int occurrences(const char *text, const char *part)
+{
+    int count = 0;
+    for (text = strstr(text, part); text; text = strstr(text + 1, part))
+        count++;
+    return count;
+}
+
 static size_t append_words(char **words, size_t count, char *text, const char *separator)
 {
     for (char *word = strtok(text, separator); word; word = strtok(NULL, separator)) {
@@ -69,7 +104,7 @@ static size_t append_words(char **words, size_t count, char *text, const char *s
     return count;
 }
 
-const outcome *program_run(int ranks, const char *flags)
+pid_t program_start(int ranks, const char *flags)
 {
     char *program = getenv("GPT_PROGRAM"), *words[MAX_WORDS + 2] = {0}, launcher[LINE_BYTES], line[LINE_BYTES];
     ck_assert_msg(program, "GPT_PROGRAM is not set; run this through meson test");
@@ -90,26 +125,53 @@ const outcome *program_run(int ranks, const char *flags)
     pid_t child;
     ck_assert_int_eq(posix_spawn(&child, words[0], &files, NULL, words, environ), 0);
     posix_spawn_file_actions_destroy(&files);
+    return child;
+}
 
+const outcome *program_wait(pid_t child)
+{
     static outcome result;
     int status;
     ck_assert_int_eq(waitpid(child, &status, 0), child);
     file_read("out", result.out, sizeof result.out);
     file_read("err", result.err, sizeof result.err);
-    ck_assert_msg(WIFEXITED(status), "killed by signal %d: %.2000s", WTERMSIG(status), result.err);
-    result.status = WEXITSTATUS(status);
+    result.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     return &result;
+}
+
+const outcome *program_run(int ranks, const char *flags)
+{
+    return program_wait(program_start(ranks, flags));
+}
+
+const char *output_of(int ranks, const char *flags)
+{
+    const outcome *result = program_run(ranks, flags);
+    ck_assert_msg(result->status == 0, "%s: %.2000s", flags, result->err);
+    return result->out;
+}
+
+void assert_refused(const char *flags, const char *message)
+{
+    const outcome *result = program_run(1, flags);
+    assert_contains(result->err, message);
+    ck_assert_int_eq(result->status, 1);
+    ck_assert_ptr_null(strstr(result->out, "tokens/s"));
 }
 
 json_t *program_train(int ranks, const char *flags)
 {
     char line[LINE_BYTES];
     snprintf(line, sizeof line, "%s --log log", flags);
-    const outcome *result = program_run(ranks, line);
-    ck_assert_msg(result->status == 0, "%s: %.2000s", flags, result->err);
+    output_of(ranks, line);
+    return log_read("log");
+}
 
+json_t *log_read(const char *path)
+{
+    char line[LINE_BYTES];
     json_t *log = json_array();
-    FILE *file = fopen("log", "r");
+    FILE *file = fopen(path, "r");
     ck_assert_ptr_nonnull(file);
     while (fgets(line, sizeof line, file))
         ck_assert_msg(json_array_append_new(log, json_loads(line, JSON_REJECT_DUPLICATES, NULL)) == 0, "not JSON: %s",

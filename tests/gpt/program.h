@@ -6,9 +6,14 @@
 #include "tests/support/suite.h"
 
 #include <jansson.h>
+#include <sys/types.h>
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+#define TINY "--layers 1 --heads 2 --width 16 --context 8 "
+#define FP32 "--set bf16.enabled=false "
 
 typedef struct {
-    int status;
+    int status; /* as a shell gives it */
     char out[16384], err[16384];
 } outcome;
 
@@ -20,13 +25,29 @@ bool program_has_launcher(void);
 /* `flags` are split at spaces. One rank runs with no launcher. The outcome lasts until the next run. */
 const outcome *program_run(int ranks, const char *flags);
 
+/* The same in two halves. */
+pid_t program_start(int ranks, const char *flags);
+const outcome *program_wait(pid_t child);
+
+/* Requires success, and returns standard output. */
+const char *output_of(int ranks, const char *flags);
+/* Requires that one rank fails with this message, before any step. */
+void assert_refused(const char *flags, const char *message);
+
 /* Runs with --log, requires success, and returns the log's lines as an array. */
 json_t *program_train(int ranks, const char *flags);
 
+json_t *log_read(const char *path);
 double log_number(const json_t *log, size_t step, const char *key);
 void assert_losses_agree(const json_t *log, const json_t *other, size_t steps, double tolerance);
 
 void file_write(const char *path, const void *bytes, size_t size);
 void file_read(const char *path, char *text, size_t capacity);
+void write_text(const char *path, const char *text);
+/* All of a file, for free(). */
+char *file_load(const char *path, size_t *size);
+bool files_are_equal(const char *path, const char *other_path);
+
+int occurrences(const char *text, const char *part);
 
 #endif

@@ -16,8 +16,9 @@ enum {
     BLOCKS = LAYERS + 2,
 };
 
-static const model_shape shape = {LAYERS, HEADS, WIDTH, CONTEXT, VOCABULARY};
-static const model_shape gpt2 = {.layers = 12, .heads = 12, .width = 768, .context = 1024, .vocabulary = 50257};
+static const model_shape shape = {LAYERS, HEADS, WIDTH, CONTEXT, VOCABULARY, CONTEXT, false};
+static const model_shape gpt2 = {
+    .layers = 12, .heads = 12, .width = 768, .context = 1024, .vocabulary = 50257, .positions = 1024};
 static const engine_dtype dtypes[] = {ENGINE_FP32, ENGINE_BF16, ENGINE_FP16};
 
 typedef struct {

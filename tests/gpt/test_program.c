@@ -4,15 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
-#define TINY "--layers 1 --heads 2 --width 16 --context 8 "
-#define FP32 "--set bf16.enabled=false "
 #define OLD_LOG "yesterday's run, which was a good deal longer than the one that is about to start\n"
-
-static void write_text(const char *path, const char *text)
-{
-    file_write(path, text, strlen(text));
-}
 
 static void assert_file_holds(const char *path, const char *expected)
 {
@@ -21,27 +13,13 @@ static void assert_file_holds(const char *path, const char *expected)
     ck_assert_str_eq(text, expected);
 }
 
-static int occurrences(const char *text, const char *part)
-{
-    int count = 0;
-    for (text = strstr(text, part); text; text = strstr(text + 1, part))
-        count++;
-    return count;
-}
-
-static const char *output_of(int ranks, const char *flags)
-{
-    const outcome *result = program_run(ranks, flags);
-    ck_assert_msg(result->status == 0, "%s: %.2000s", flags, result->err);
-    return result->out;
-}
-
 /* ---- Flags ---- */
 
 START_TEST(help_lists_every_flag)
 {
-    static const char *const flags[] = {"--text",   "--config", "--set",   "--steps",   "--seed", "--log",
-                                        "--layers", "--heads",  "--width", "--context", "--help", "--version"};
+    static const char *const flags[] = {"--text",   "--config", "--set",      "--steps",      "--seed",   "--log",
+                                        "--layers", "--heads",  "--width",    "--context",    "--help",   "--version",
+                                        "--tokens", "--init",   "--save DIR", "--save-every", "--resume", "--export"};
     const char *help = output_of(1, "--help");
     for (int i = 0; i < COUNT(flags); i++)
         assert_contains(help, flags[i]);
@@ -81,6 +59,21 @@ static const struct {
     {"--text ./log", "would overwrite the --text file"},
     {"--config ./log", "would overwrite the --config file"},
     {"--log absent/log", "cannot write --log absent/log: No such file"},
+    {"--text byte --tokens byte", "give --text or --tokens, not both"},
+    {"--init absent", "--init: "},
+    {"--init log", "--init: "},
+    {"--resume", "--resume needs --save DIR"},
+    {"--save-every 5", "--save-every needs --save DIR"},
+    {"--save run --save-every 0", "--save-every is \"0\""},
+    {"--save run --resume run", "a checkpoint is chosen with --resume=DIR"},
+    {"--save run --resume", "--resume: "},
+    {"--save byte", "cannot write in --save byte: Not a directory"},
+    {"--save byte/run", "cannot make --save byte/run: Not a directory"},
+    {"--export absent/model", "cannot write --export absent/model: No such file"},
+    {"--export .", "--export . is a directory"},
+    {"--export run --save run", "--export run is a directory"},
+    {"--export ./log", "would overwrite the --log file"},
+    {"--config byte --export ./byte", "would overwrite the --config file"},
     {"--config absent.json", "absent.json"},
     {"--config byte", "byte:1"},
     {"--set zero_optimization.stage=3", "zero_optimization.stage"},
@@ -99,9 +92,7 @@ START_TEST(a_mistake_is_named_and_leaves_the_old_log_alone)
 
     char flags[256];
     snprintf(flags, sizeof flags, "--log log %s", mistakes[_i].flags);
-    const outcome *result = program_run(1, flags);
-    ck_assert_int_eq(result->status, 1);
-    assert_contains(result->err, mistakes[_i].message);
+    assert_refused(flags, mistakes[_i].message);
     assert_file_holds("log", OLD_LOG);
 }
 END_TEST
@@ -273,6 +264,7 @@ static const struct {
 } job_mistakes[] = {
     {"--bogus", "unknown flag --bogus"},
     {"--log absent/log", "cannot write --log absent/log"},
+    {"--save run --export absent/model", "cannot write --export absent/model"},
     {"--set train_batch_size=7", "train_batch_size"},
     {TINY "--log /dev/full", "No space left"},
 };

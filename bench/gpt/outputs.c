@@ -1,0 +1,125 @@
+#include "outputs.h"
+
+#include "failure.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct {
+    char text[PATH_MAX + 64]; /* so that a path cut short here is too long for the system */
+} path_text;
+
+static path_text join(const char *start, const char *end)
+{
+    path_text path;
+    snprintf(path.text, sizeof path.text, "%s%s", start, end);
+    return path;
+}
+
+/* Pipes and devices have nothing to lose. */
+static bool is_same_file(const char *path, const char *other_path)
+{
+    struct stat file, other;
+    return path && other_path && stat(path, &file) == 0 && stat(other_path, &other) == 0 &&
+           (S_ISREG(file.st_mode) || S_ISDIR(file.st_mode)) && file.st_dev == other.st_dev &&
+           file.st_ino == other.st_ino;
+}
+
+static bool check_spares_inputs(const gpt_options *options, const char *flag, const char *path)
+{
+    const struct {
+        const char *flag, *path;
+    } inputs[] = {{"--text", options->text_path},
+                  {"--tokens", options->tokens_path},
+                  {"--config", options->config_path},
+                  {"--init", options->init_path}};
+    for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++)
+        if (is_same_file(path, inputs[i].path))
+            return FAIL("%s %s would overwrite the %s file", flag, path, inputs[i].flag);
+    return true;
+}
+
+/* Only trying tells: permissions say nothing of quotas, special file systems and what a server grants root. */
+static bool can_create(const char *name_start)
+{
+    path_text path = join(name_start, ".XXXXXX");
+    int file = mkstemp(path.text);
+    if (file < 0)
+        return false;
+    close(file);
+    return unlink(path.text) == 0;
+}
+
+bool outputs_check_save_folder(const char *path)
+{
+    return can_create(join(path, "/").text) || FAIL("cannot write in --save %s: %s", path, strerror(errno));
+}
+
+static bool make_folders(const char *path)
+{
+    path_text folder = join(path, "/");
+    for (char *slash = strchr(folder.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(folder.text, 0777) != 0 && errno != EEXIST)
+            return FAIL("cannot make --save %s: %s", path, strerror(errno));
+        *slash = '/';
+    }
+    return true;
+}
+
+static bool has_entry(const char *folder, const char *pattern)
+{
+    bool has = false;
+    DIR *listing = opendir(folder);
+    for (const struct dirent *entry; listing && !has && (entry = readdir(listing));)
+        has = fnmatch(pattern, entry->d_name, 0) == 0;
+    if (listing)
+        closedir(listing);
+    return has;
+}
+
+/* Saving there would make the engine prune the other run's checkpoints. */
+static bool check_save_folder_is_own(const gpt_options *options)
+{
+    const char *folder = options->save_path, *resumed = options->resume_path;
+    if (has_entry(folder, "rank-*.safetensors"))
+        return FAIL("--save %s is one checkpoint; give the folder that holds it, and choose it with --resume=%s",
+                    folder, folder);
+    if (resumed && (is_same_file(folder, resumed) || is_same_file(folder, join(resumed, "/..").text)))
+        return true;
+    return !has_entry(folder, "checkpoint-[0-9]*") ||
+           FAIL("--save %s holds an earlier run's checkpoints; continue that run with --resume, or give another folder",
+                folder);
+}
+
+static bool prepare_save_folder(const gpt_options *options)
+{
+    return check_save_folder_is_own(options) && make_folders(options->save_path) &&
+           outputs_check_save_folder(options->save_path);
+}
+
+static bool check_export(const gpt_options *options)
+{
+    const char *path = options->export_path;
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return FAIL("--export %s is a directory, pipe or device; give a file's name", path);
+    if (is_same_file(path, options->log_path))
+        return FAIL("--export %s would overwrite the --log file", path);
+    return check_spares_inputs(options, "--export", path) &&
+           (can_create(path) || FAIL("cannot write --export %s: %s", path, strerror(errno)));
+}
+
+bool outputs_prepare(const gpt_options *options, step_log *log)
+{
+    const char *log_path = options->log_path;
+    return (!options->save_path || prepare_save_folder(options)) &&
+           (!log_path || (check_spares_inputs(options, "--log", log_path) && step_log_open(log_path, log))) &&
+           (!options->export_path || check_export(options));
+}

@@ -1,0 +1,121 @@
+#include "train.h"
+
+#include "failure.h"
+#include "report.h"
+#include "stop_request.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Asking for each block's weights only when they are needed lets the last update finish under this pass. */
+bool train_borrow_weights(engine_t *engine, tensor_range tensors, const void **weights)
+{
+    for (size_t tensor = tensors.first; tensor < tensors.end; tensor++) {
+        weights[tensor] = engine_weight(engine, tensor);
+        REQUIRE(weights[tensor]);
+    }
+    return true;
+}
+
+static bool borrow_gradients(engine_t *engine, tensor_range tensors, engine_access access, float **gradients)
+{
+    for (size_t tensor = tensors.first; tensor < tensors.end; tensor++) {
+        gradients[tensor] = engine_gradient(engine, tensor, access);
+        REQUIRE(gradients[tensor]);
+    }
+    return true;
+}
+
+static bool train_micro_batch(engine_t *engine, const model_shape *shape, workspace_t *work)
+{
+    uint32_t block_count = tensors_block_count(shape);
+    for (uint32_t block = 0; block < block_count; block++) {
+        if (!train_borrow_weights(engine, tensors_of_block(shape, block), work->weights))
+            return false;
+        model_forward_block(work->model, block, &work->input, work->weights);
+    }
+    double loss = model_loss(work->model, &work->input, work->targets);
+
+    float loss_scale;
+    TRY(engine_backward_begin(engine, 0, &loss_scale));
+    model_backward_begin(work->model, &work->input, work->targets, loss_scale);
+    /* Block 0 is open for the whole pass, so the output head can add to the embedding that it is tied to. */
+    if (!borrow_gradients(engine, tensors_of_block(shape, 0), ENGINE_ADD, work->gradients))
+        return false;
+    for (uint32_t block = block_count; block-- > 0;) {
+        /* The blocks above this one are now reduced in the background. */
+        TRY(engine_backward_block(engine, block));
+        if (block > 0 && !borrow_gradients(engine, tensors_of_block(shape, block), ENGINE_OVERWRITE, work->gradients))
+            return false;
+        model_backward_block(work->model, block, &work->input, work->weights, work->gradients);
+    }
+    TRY(engine_backward_end(engine, loss, 1));
+    return true;
+}
+
+static bool train_step(training *run, const engine_state *state)
+{
+    workspace_t *work = &run->work;
+    run->step++;
+    for (int64_t micro_batch = 0; micro_batch < state->accumulation_steps; micro_batch++) {
+        int64_t first_sequence = (micro_batch * state->world_size + state->rank) * state->micro_batch_size;
+        text_draw(&run->text, run->recipe.seed, run->step, (size_t)first_sequence, work->input.sequences,
+                  work->input.length, work->tokens, work->targets);
+        if (!train_micro_batch(run->engine, &run->recipe.shape, work))
+            return false;
+        TRY(engine_step(run->engine)); /* updates only after the step's last micro-batch */
+    }
+    return true;
+}
+
+/* A signal reaches the ranks at different times, or only some of them. */
+static bool agree_to_stop(engine_world *world, bool *stops)
+{
+    int32_t is_asked = stop_request_has_come();
+    TRY(engine_world_all_reduce(world, &is_asked, 1, ENGINE_VALUE_INT32, ENGINE_MAX));
+    *stops = is_asked;
+    return true;
+}
+
+static bool save_is_due(const gpt_options *options, int64_t step)
+{
+    return step == options->steps || (options->save_every && step % options->save_every == 0);
+}
+
+/* The log goes to disk first, so that no crash leaves it behind the checkpoint. */
+static bool save(training *run)
+{
+    if (!step_log_sync(&run->log))
+        return false;
+    char *host_state = recipe_dump(&run->recipe, run->step);
+    if (!host_state)
+        return FAIL("out of memory");
+    engine_status saved = engine_save(run->engine, run->options->save_path, host_state, strlen(host_state), 0);
+    free(host_state);
+    TRY(saved);
+    return true;
+}
+
+bool train(training *run)
+{
+    const gpt_options *options = run->options;
+    engine_state state = {.size = sizeof state};
+    TRY(engine_query(run->engine, &state));
+    progress_t progress = progress_start(run->step, options->steps, &run->recipe.shape, &state);
+
+    for (bool stops = false; !stops && run->step < options->steps;) {
+        double lr = state.lr;
+        if (!train_step(run, &state) || (options->save_path && !agree_to_stop(run->world, &stops)))
+            return false;
+        TRY(engine_query(run->engine, &state));
+        step_record record = progress_step(&progress, run->step, lr, &state);
+        if (!step_log_write(&run->log, &record))
+            return false;
+        if (options->save_path && (stops || save_is_due(options, run->step)) && !save(run))
+            return false;
+    }
+    TRY(engine_synchronize(run->engine)); /* a background save reports its failure here */
+    if (state.rank == 0)
+        progress_finish(&progress, run->step, options->save_path);
+    return true;
+}

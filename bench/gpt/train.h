@@ -1,0 +1,27 @@
+/* The training loop. */
+#ifndef GPT_TRAIN_H
+#define GPT_TRAIN_H
+
+#include "recipe.h"
+#include "step_log.h"
+#include "workspace.h"
+
+#include <zero-engine/world.h>
+
+typedef struct {
+    const gpt_options *options;
+    text_t text;
+    recipe_t recipe;
+    step_log log;
+    engine_world *world;
+    engine_t *engine;
+    workspace_t work;
+    int64_t step; /* the last one done, skipped or not */
+} training;
+
+/* Goes on from run->step, until --steps or a request to stop. What it saves is on disk when it returns. */
+bool train(training *run);
+
+bool train_borrow_weights(engine_t *engine, tensor_range tensors, const void **weights);
+
+#endif
