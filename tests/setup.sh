@@ -1,11 +1,23 @@
 # shellcheck shell=bash
-# Installing and building, for tests/run, bench/demo and .ci/run to source.
+# Installing and building, for the scripts in tests/, bench/ and .ci/ to source.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 # shellcheck disable=SC2034
 build_packages=(gcc libc6-dev meson ninja-build pkg-config libhwloc-dev libnuma-dev libjansson-dev libxxhash-dev
     libopenmpi-dev openmpi-bin libopenblas-dev check)
+
+# One machine needs neither ssh nor a probe of the network.
+# shellcheck disable=SC2034,SC2054
+local_mpirun=(mpirun --bind-to none --oversubscribe --allow-run-as-root --quiet
+    --mca plm isolated --mca pml ob1 --mca btl self,vader)
+
+# choose_blas_kernels PROGRAM: on a CPU newer than itself, OpenBLAS falls back to kernels that are three times slower.
+choose_blas_kernels() {
+    if [[ $(OPENBLAS_VERBOSE=2 "$1" --version 2>&1) == *Prescott* ]] && grep -qw avx2 /proc/cpuinfo; then
+        export OPENBLAS_CORETYPE=${OPENBLAS_CORETYPE:-Haswell}
+    fi
+}
 
 # Installs those of the given Debian packages that are missing.
 install_packages() {
