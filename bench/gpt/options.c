@@ -138,6 +138,7 @@ static bool apply_flag(gpt_options *options, int flag, const char *value)
         return parse_path(flag, value, &options->save_path);
     case RESUME:
         options->resumes = true;
+        options->resume_path = NULL;
         return !value || parse_path(flag, value, &options->resume_path);
     case EXPORT:
         return parse_path(flag, value, &options->export_path);

@@ -132,6 +132,8 @@ START_TEST(an_older_checkpoint_can_be_chosen)
     assert_refused(with_steps(flag, "--save branch", 4).text, "--save branch holds an earlier run's checkpoints");
     assert_refused(with_steps("--resume --save", found.gl_pathv[0], 4).text, "is one checkpoint");
     assert_resumes_as_unbroken(TINY, 1, flag, 4);
+    out = output_of(1, with_steps(flag, SAVED "--resume", 5).text);
+    assert_contains(out, "resumed run after step 4\n");
     globfree(&found);
 }
 END_TEST
