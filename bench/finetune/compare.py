@@ -96,9 +96,7 @@ def check_export(export: Path, original: Path, batch: torch.Tensor, untrained: f
         (Path(folder) / "model.safetensors").symlink_to(export.resolve())
         model, complaints = load_model(Path(folder))
         loss = loss_of(model, batch).item()
-    loads = check(
-        not complaints, f"Transformers loads the export, with complaints about its keys: {complaints or 'none'}"
-    )
+    loads = check(not complaints, f"Transformers loads the export; missing or unexpected keys: {complaints or 'none'}")
     claim = f"its loss on the next batch is {loss:.6f}; PyTorch's model has {trained:.6f}, from {untrained:.6f}"
     return check(abs(loss - trained) <= LOSS_TOLERANCE < abs(untrained - trained), claim) and loads
 
@@ -117,11 +115,12 @@ def check_conversion(path: Path, dtype: torch.dtype, master: dict[str, torch.Ten
 def check_rank_files(checkpoints: Path, parameter_count: int) -> bool:
     counts: dict[str, list[int]] = {}
     for path in sorted(checkpoints.glob("*/*.safetensors")):
-        counts.setdefault(path.parent.name, []).append(sum(tensor.numel() for tensor in load_file(path).values()))
+        floats = sum(tensor.numel() for tensor in load_file(path).values() if tensor.is_floating_point())
+        counts.setdefault(path.parent.name, []).append(floats)
     # A master and two moments, saved by two ranks and then by one.
     expected = [(2, 3 * parameter_count), (1, 3 * parameter_count)]
     holds = [(len(ranks), sum(ranks)) for ranks in counts.values()] == expected
-    return check(holds, f"safetensors reads the checkpoints' rank files, with these values: {counts}")
+    return check(holds, f"safetensors reads the checkpoints' rank files, with this many floats: {counts}")
 
 
 def main() -> None:
