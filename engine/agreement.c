@@ -6,17 +6,14 @@
 
 engine_status description_create(rank_description *description)
 {
-    *description = (rank_description){0};
-    description->lines = open_memstream(&description->text, &description->length);
+    description->lines = text_stream_create(&description->stream) ? description->stream.file : NULL;
     return allocation_status(description->lines, "the rank's description");
 }
 
 void description_destroy(rank_description *description)
 {
-    if (description->lines)
-        fclose(description->lines);
-    free(description->text);
-    *description = (rank_description){0};
+    text_stream_destroy(&description->stream);
+    description->lines = NULL;
 }
 
 engine_status description_copy(rank_description *description, char **lines)
@@ -55,15 +52,15 @@ static engine_status compare_with_first(const rank_description *description, cha
                                         communicator *ranks)
 {
     if (ranks->rank == 0)
-        memcpy(first, description->text, length);
+        memcpy(first, description->stream.text, length);
     TRY(ranks->calls->broadcast(ranks, first, (int64_t)length, 0));
-    return communicator_agree(ranks, compare_lines(first, description->text, ranks->rank));
+    return communicator_agree(ranks, compare_lines(first, description->stream.text, ranks->rank));
 }
 
 engine_status description_compare(rank_description *description, communicator *ranks)
 {
-    bool is_whole = fflush(description->lines) == 0 && !ferror(description->lines);
-    size_t length = description->length;
+    bool is_whole = text_stream_flush(&description->stream);
+    size_t length = description->stream.length;
     TRY(ranks->calls->broadcast(ranks, &length, sizeof length, 0));
     char *first = is_whole ? calloc(length + 1, 1) : NULL;
     engine_status status = communicator_agree(ranks, allocation_status(first, "the ranks' descriptions"));

@@ -3,14 +3,14 @@
 #define ENGINE_AGREEMENT_H
 
 #include "engine/params.h"
+#include "engine/text_stream.h"
 #include "zero/communicator.h"
 
 #include <stdio.h>
 
 typedef struct {
     FILE *lines;
-    char *text;
-    size_t length;
+    text_stream stream; /* behind `lines` */
 } rank_description;
 
 engine_status description_create(rank_description *description);

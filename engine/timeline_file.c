@@ -1,11 +1,11 @@
 #include "engine/timeline_file.h"
 
+#include "engine/json_text.h"
 #include "internal/error.h"
 #include "internal/log.h"
 #include "internal/sizes.h"
 
 #include <errno.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,8 +13,9 @@
 engine_status timeline_file_check(const char *path)
 {
     FILE *file = fopen(path, "ae");
+    int cause = errno;
     if (!file)
-        return FAIL(ENGINE_ERROR_FILE, "zero_engine.timeline: %s cannot be written: %s", path, strerror(errno));
+        return FAIL(error_of_file(cause), "zero_engine.timeline: %s cannot be written: %s", path, strerror(cause));
     fclose(file);
     return ENGINE_OK;
 }
@@ -22,7 +23,7 @@ engine_status timeline_file_check(const char *path)
 /* Text that is not UTF-8 is taken as Latin-1. */
 static void write_string(FILE *file, const char *text)
 {
-    json_t *valid = json_string(text);
+    bool valid = json_text_is_utf8(text, strlen(text));
     fputc('"', file);
     for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++) {
         if (*byte < ' ' || *byte == '"' || *byte == '\\' || (*byte >= 0x80 && !valid))
@@ -31,7 +32,6 @@ static void write_string(FILE *file, const char *text)
             fputc(*byte, file);
     }
     fputc('"', file);
-    json_decref(valid);
 }
 
 static void name_track(FILE *file, int rank, int track)

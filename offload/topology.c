@@ -43,8 +43,10 @@ engine_status topology_create(const char *synthetic, topology **machine)
     TRY(ALLOCATE(*machine, 1));
     hwloc_topology_t *hwloc = &(*machine)->hwloc;
     if (hwloc_topology_init(hwloc) != 0 || (synthetic && hwloc_topology_set_synthetic(*hwloc, synthetic) != 0) ||
-        hwloc_topology_load(*hwloc) != 0)
-        return FAIL(ENGINE_ERROR_DEVICE, "hwloc cannot read the machine's topology: %s", strerror(errno));
+        hwloc_topology_load(*hwloc) != 0) {
+        engine_status status = errno == ENOMEM ? ENGINE_ERROR_MEMORY : ENGINE_ERROR_DEVICE;
+        return FAIL(status, "hwloc cannot read the machine's topology: %s", strerror(errno));
+    }
     (*machine)->core_depth = hwloc_get_type_or_below_depth(*hwloc, HWLOC_OBJ_CORE);
     return ENGINE_OK;
 }

@@ -6,14 +6,29 @@
 #include "engine/config/resolve.h"
 #include "engine/config/settings.h"
 #include "engine/config/values.h"
+#include "engine/json_text.h"
 #include "internal/log.h"
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 static engine_status refuse_as_strict(const char *warning)
 {
     return FAIL(ENGINE_ERROR_CONFIG, "%s (an error, since zero_engine.strict is set)", warning);
+}
+
+/* Fifteen digits show 0.1 as it was typed, but only seventeen tell all numbers apart. */
+static char *print_exactly(const json_t *value)
+{
+    char *text = json_text_print(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    json_t *read_back = text ? json_text_parse(text, strlen(text), &(json_fault){0}) : NULL;
+    if (!json_equal(read_back, value)) {
+        free(text);
+        text = read_back ? json_text_print(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(17)) : NULL;
+    }
+    json_decref(read_back);
+    return text;
 }
 
 static engine_status describe(const config_settings *settings, FILE *description)
@@ -23,11 +38,11 @@ static engine_status describe(const config_settings *settings, FILE *description
             settings_unused_by(key, settings))
             continue;
         json_t *value = value_stored(key, settings);
-        fprintf(description, "%s = ", key->path);
-        int problem = json_dumpf(value, description, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-        fputc('\n', description);
+        char *text = print_exactly(value);
         json_decref(value);
-        TRY(allocation_status(problem ? NULL : description, "the config's description"));
+        TRY(allocation_status(text, "the config's description"));
+        fprintf(description, "%s = %s\n", key->path, text);
+        free(text);
     }
     return ENGINE_OK;
 }

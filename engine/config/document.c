@@ -3,6 +3,7 @@
 #include "engine/config/encoding.h"
 #include "engine/config/text.h"
 #include "engine/config/values.h"
+#include "engine/json_text.h"
 #include "internal/allocate.h"
 
 #include <stdarg.h>
@@ -77,22 +78,20 @@ static void flatten(flattener *walk, json_t *object, const char *section, const 
     }
 }
 
-static engine_status fail_to_parse(const char *source, const config_text *text, json_error_t *error)
+static engine_status fail_to_parse(const char *source, const config_text *text, const json_fault *fault)
 {
     char path[ENTRY_PATH_BYTES];
-    text_path_before(text, (size_t)error->position, path, sizeof path);
-    if (json_error_code(error) == json_error_duplicate_key)
-        return FAIL(ENGINE_ERROR_CONFIG, "%s:%d: %s is a duplicate key; keep one of the two", source, error->line,
+    text_path_before(text, fault->offset, path, sizeof path);
+    if (fault->kind == JSON_DUPLICATE_KEY)
+        return FAIL(ENGINE_ERROR_CONFIG, "%s:%d: %s is a duplicate key; keep one of the two", source, fault->line,
                     path);
-    if (json_error_code(error) == json_error_premature_end_of_input)
+    if (fault->kind == JSON_CUT_SHORT)
         return FAIL(ENGINE_ERROR_CONFIG, "%s:%d: the text ends before every { and [ is closed", source,
                     text->last_line);
-    /* jansson gives no line when it is short of memory. */
-    if (error->line < 0 || json_error_code(error) == json_error_out_of_memory)
+    if (fault->kind == JSON_OUT_OF_MEMORY)
         return FAIL(ENGINE_ERROR_MEMORY, "out of host memory for reading %s", source);
-    encoding_make_printable(error->text);
-    return FAIL(ENGINE_ERROR_CONFIG, "%s:%d: this line is not valid JSON%s%s: %s", source, error->line,
-                *path ? ", at or after " : "", path, error->text);
+    return FAIL(ENGINE_ERROR_CONFIG, "%s:%d: this line is not valid JSON%s%s: %s", source, fault->line,
+                *path ? ", at or after " : "", path, fault->reason);
 }
 
 static engine_status add_entries(config_document *document, const char *file, const config_text *text)
@@ -101,10 +100,10 @@ static engine_status add_entries(config_document *document, const char *file, co
     TRY(allocation_status(entries, "config entries"));
     document->entries = entries;
 
-    json_error_t error;
-    json_t *root = json_loads(text->json, JSON_REJECT_DUPLICATES, &error);
+    json_fault fault;
+    json_t *root = json_text_parse(text->json, strlen(text->json), &fault);
     if (!root)
-        return fail_to_parse(file ? file : json_source, text, &error);
+        return fail_to_parse(file ? file : json_source, text, &fault);
     flatten(&(flattener){.file = file, .text = text, .document = document}, root, "", "");
     json_decref(root);
     return ENGINE_OK;

@@ -23,7 +23,7 @@ static uint32_t unit_at(const unsigned char *bytes, encoding order)
     return order == UTF16_BIG ? (uint32_t)bytes[0] << 8 | bytes[1] : (uint32_t)bytes[1] << 8 | bytes[0];
 }
 
-static size_t put_utf8(uint32_t code, char *text)
+size_t encoding_put_utf8(uint32_t code, char *text)
 {
     static const unsigned char lead_bits[] = {0x00, 0xC0, 0xE0, 0xF0};
     size_t tail = (size_t)(code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
@@ -33,18 +33,24 @@ static size_t put_utf8(uint32_t code, char *text)
     return tail + 1;
 }
 
+uint32_t encoding_join_surrogates(uint32_t first, uint32_t second)
+{
+    bool is_pair = (first & 0xFC00) == 0xD800 && (second & 0xFC00) == 0xDC00;
+    return is_pair ? 0x10000 + ((first & 0x3FF) << 10 | (second & 0x3FF)) : 0;
+}
+
 /* A surrogate without its partner becomes invalid UTF-8, which the parser reports with its line. */
 static size_t convert_utf16(const unsigned char *bytes, size_t byte_count, encoding order, char *text)
 {
     size_t length = 0;
     for (size_t i = 0; i + 2 <= byte_count; i += 2) {
         uint32_t code = unit_at(bytes + i, order);
-        uint32_t next = i + 4 <= byte_count ? unit_at(bytes + i + 2, order) : 0;
-        if ((code & 0xFC00) == 0xD800 && (next & 0xFC00) == 0xDC00) {
-            code = 0x10000 + ((code & 0x3FF) << 10 | (next & 0x3FF));
+        uint32_t joined = i + 4 <= byte_count ? encoding_join_surrogates(code, unit_at(bytes + i + 2, order)) : 0;
+        if (joined) {
+            code = joined;
             i += 2;
         }
-        length += put_utf8(code, text + length);
+        length += encoding_put_utf8(code, text + length);
     }
     return length;
 }

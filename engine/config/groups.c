@@ -2,6 +2,7 @@
 
 #include "engine/config/encoding.h"
 #include "engine/config/values.h"
+#include "engine/json_text.h"
 #include "internal/error.h"
 
 #include <stdio.h>
@@ -57,12 +58,18 @@ bool groups_have_rates(const param_groups *groups)
     return false;
 }
 
+static json_t *describe_group(const param_group *group)
+{
+    json_t *item = json_with_member(json_object(), "match", json_string(group->match));
+    if (group->has_lr)
+        item = json_with_member(item, "lr", json_real(group->lr));
+    return group->has_weight_decay ? json_with_member(item, "weight_decay", json_real(group->weight_decay)) : item;
+}
+
 json_t *groups_describe(const param_groups *groups)
 {
     json_t *list = json_array();
-    for (const param_group *group = groups->items; group < groups->items + groups->count; group++)
-        json_array_append_new(list, json_pack("{ss so* so*}", "match", group->match, "lr",
-                                              group->has_lr ? json_real(group->lr) : NULL, "weight_decay",
-                                              group->has_weight_decay ? json_real(group->weight_decay) : NULL));
+    for (size_t i = 0; i < groups->count; i++)
+        list = json_with_item(list, describe_group(&groups->items[i]));
     return list;
 }

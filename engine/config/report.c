@@ -3,6 +3,7 @@
 #include "engine/config/reading.h"
 #include "engine/config/settings.h"
 #include "engine/config/values.h"
+#include "engine/json_text.h"
 #include "internal/allocate.h"
 #include "internal/sizes.h"
 
@@ -12,9 +13,8 @@
 /* A file's name need not be UTF-8, but JSON must. */
 static json_t *text_of(const char *text)
 {
-    json_t *valid = json_string(text);
-    if (valid)
-        return valid;
+    if (json_text_is_utf8(text, strlen(text)))
+        return json_string(text);
     char printable[2 * ERROR_MESSAGE_BYTES];
     snprintf(printable, sizeof printable, "%s", text);
     for (char *byte = printable; *byte; byte++)
@@ -28,10 +28,11 @@ static json_t *as_given(const config_document *document, const char *path, const
 {
     const config_entry *entry = document_given(document, path);
     if (!entry)
-        return json_loads(absent, JSON_DECODE_ANY, NULL);
+        return json_text_parse(absent, strlen(absent), &(json_fault){0});
     config_value value;
-    if ((entry->is_old_switch ? value_read_switch : value_read)(entry->key, entry->value, &value) != ENGINE_OK)
-        return json_deep_copy(entry->value);
+    engine_status status = (entry->is_old_switch ? value_read_switch : value_read)(entry->key, entry->value, &value);
+    if (status != ENGINE_OK)
+        return status == ENGINE_ERROR_MEMORY ? NULL : json_deep_copy(entry->value);
     config_settings scratch;
     value_store(entry->key, value, &scratch);
     return value_stored(entry->key, &scratch);
@@ -39,10 +40,9 @@ static json_t *as_given(const config_document *document, const char *path, const
 
 static bool is_enabled(const config_document *document, const char *path)
 {
-    json_t *value = as_given(document, path, "false");
-    bool enabled = json_is_true(value);
-    json_decref(value);
-    return enabled;
+    const config_entry *entry = document_given(document, path);
+    config_value value;
+    return entry && value_read(entry->key, entry->value, &value) == ENGINE_OK && value.integer;
 }
 
 static const char *precision_of(const config_document *document)
@@ -97,8 +97,8 @@ static json_t *settings_of(const config_reading *reading)
         if (!is_relevant(reading, key))
             continue;
         json_t *value = is_still_needed(reading, key) ? json_null() : value_stored(key, &reading->settings);
-        json_object_set_new(settings, key->path,
-                            json_pack("{so so}", "value", value, "origin", origin_of(reading, key)));
+        json_t *setting = json_with_member(json_object(), "value", value);
+        settings = json_with_member(settings, key->path, json_with_member(setting, "origin", origin_of(reading, key)));
     }
     return settings;
 }
@@ -112,10 +112,10 @@ static json_t *findings_of(const config_findings *findings, unsigned kinds)
             continue;
         json_t *item = text_of(finding->message);
         if (finding->kind != FINDING_WARNING)
-            item = json_pack("{ss so}", "key", finding->path, "note", item);
+            item = json_with_member(json_with_member(json_object(), "key", json_string(finding->path)), "note", item);
         if (finding->kind == FINDING_NEEDED || finding->kind == FINDING_LEFT_TO_HOST)
-            json_object_set_new(item, "needed", json_boolean(finding->kind == FINDING_NEEDED));
-        json_array_append_new(list, item);
+            item = json_with_member(item, "needed", json_boolean(finding->kind == FINDING_NEEDED));
+        list = json_with_item(list, item);
     }
     return list;
 }
@@ -145,7 +145,7 @@ static json_t *report_of(const config_reading *reading, const char *error)
     };
     json_t *report = json_object();
     for (size_t i = 0; i < LENGTH_OF(fields); i++)
-        json_object_set_new(report, fields[i].name, fields[i].value);
+        report = json_with_member(report, fields[i].name, fields[i].value);
     return report;
 }
 
@@ -155,8 +155,8 @@ static engine_status check(const config_request *request, char **report)
     engine_status status = config_reading_create(request, &reading);
     char error[ERROR_MESSAGE_BYTES];
     snprintf(error, sizeof error, "%s", engine_last_error());
-    json_t *json = report_of(&reading, status == ENGINE_OK ? NULL : error);
-    *report = json_dumps(json, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    json_t *json = status == ENGINE_ERROR_MEMORY ? NULL : report_of(&reading, status == ENGINE_OK ? NULL : error);
+    *report = json_text_print(json, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
     json_decref(json);
     config_reading_destroy(&reading);
     TRY(allocation_status(*report, "the config's report"));

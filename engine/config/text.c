@@ -212,7 +212,7 @@ static engine_status fail_to_read(const char *path, int cause)
     if (cause == EISDIR)
         return FAIL(ENGINE_ERROR_FILE, "%s is a folder; give the path of a JSON config file", path);
     char buffer[128];
-    return FAIL(ENGINE_ERROR_FILE, "cannot read the config file \"%s\": %s", path,
+    return FAIL(error_of_file(cause), "cannot read the config file \"%s\": %s", path,
                 strerror_r(cause, buffer, sizeof buffer));
 }
 

@@ -1,6 +1,7 @@
 #include "engine/config/values.h"
 
 #include "engine/config/groups.h"
+#include "engine/json_text.h"
 #include "internal/error.h"
 
 #include <errno.h>
@@ -168,7 +169,9 @@ engine_status value_read_switch(const config_key *key, const json_t *json, confi
 engine_status value_read_default(const config_key *key, config_value *value)
 {
     *value = (config_value){0};
-    return key->fallback ? read_and_release(key, json_loads(key->fallback, JSON_DECODE_ANY, NULL), value) : ENGINE_OK;
+    if (!key->fallback)
+        return ENGINE_OK;
+    return read_and_release(key, json_text_parse(key->fallback, strlen(key->fallback), &(json_fault){0}), value);
 }
 
 bool value_is_auto(const json_t *json)
@@ -227,7 +230,7 @@ static json_t *list_of(const double *numbers, size_t count)
 {
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++)
-        json_array_append_new(list, json_real(numbers[i]));
+        list = json_with_item(list, json_real(numbers[i]));
     return list;
 }
 
@@ -334,7 +337,7 @@ config_phrase value_describe(const json_t *json)
     enum { SHOWN_BYTES = 60 };
     config_phrase phrase = {"..."};
     /* Fifteen digits show 0.1 as it was typed, and ASCII can be cut anywhere. */
-    char *text = json_dumps(json, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
+    char *text = json_text_print(json, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
     if (text)
         snprintf(phrase.text, sizeof phrase.text, "%.*s%s", SHOWN_BYTES, text, strlen(text) > SHOWN_BYTES ? "..." : "");
     free(text);
