@@ -9,6 +9,8 @@
 
 typedef struct {
     char text[96];
+    bool has_lr;
+    double lr; /* as text it would depend on the locale */
 } call_name;
 
 enum { CALLS_IN_FLIGHT = 4 };
@@ -30,5 +32,8 @@ __attribute__((format(printf, 2, 3))) engine_status roll_call_answer(roll_call *
 
 /* The same at once, for a caller with no job queue. `answers` has one for each rank, and this rank's is filled in. */
 engine_status roll_call_compare(communicator *ranks, call_name *answers);
+
+/* The same for a call that uses a learning rate, which must agree to the last bit. */
+engine_status roll_call_answer_with_rate(roll_call *roll, const char *call, double lr);
 
 #endif

@@ -63,9 +63,7 @@ engine_status engine_step(engine_t *engine)
         return FAIL(ENGINE_ERROR_CONFIG,
                     "there is no learning rate; set optimizer.params.lr in the config, or call engine_set_lr");
 
-    /* In hexadecimal too, since the rates must agree to the last bit. */
-    double lr = optimizer_lr(&engine->optimizer, engine->updates);
-    TRY(roll_call_answer(&engine->roll, "%s with learning rate %g (%a)", __func__, lr, lr));
+    TRY(roll_call_answer_with_rate(&engine->roll, __func__, optimizer_lr(&engine->optimizer, engine->updates)));
     TRY(instance_summarize(engine));
     engine->accumulation = (accumulation){0};
     TRY(check_all_were_used(engine));

@@ -3,6 +3,9 @@
 #include "offload/host_memory.h"
 #include "tests/support/host.h"
 
+#include <fenv.h>
+#include <math.h>
+
 static const host_model model = {TENSORS({.count = 600}, {.count = 600, .block = 1})};
 
 static bool is_odd(void)
@@ -17,6 +20,15 @@ RANK_TEST(a_config_that_differs_is_refused_with_the_key)
                  "has gradient_clipping = 0.5, while rank 0 has gradient_clipping = 1");
     assert_fails(host_try_start(&host, &model, "'bf16': {'enabled': %d}", is_odd()), ENGINE_ERROR_RANKS,
                  "bf16.enabled");
+}
+
+RANK_TEST(a_setting_that_differs_in_its_last_bit_is_refused)
+{
+    static const char *const formats[] = {"'gradient_clipping': %s",
+                                          "'zero_engine': {'param_groups': [{'match': '*', 'lr': %s}]}"};
+    test_host host;
+    assert_fails(host_try_start(&host, &model, formats[iteration], is_odd() ? "0.10000000000000002" : "0.1"),
+                 ENGINE_ERROR_RANKS, "0.10000000000000002");
 }
 
 RANK_TEST(spelling_and_the_number_of_threads_may_differ)
@@ -61,6 +73,24 @@ RANK_TEST(a_rate_that_differs_stops_the_step_in_every_stage)
     assert_parted(&host, "learning rate 0.25", "learning rate 0.5");
 }
 
+/* The rounding mode changes how printf spells a number, as a locale does. */
+RANK_TEST(rates_are_compared_by_their_bits_and_not_by_their_spelling)
+{
+    test_host host;
+    host_start(&host, &model, "%s", "");
+    assert_ok(engine_set_lr(host.engine, 0x1p-30));
+    host_backward_constant(&host, 1);
+    fesetround(is_odd() ? FE_UPWARD : FE_DOWNWARD);
+    assert_ok(engine_step(host.engine));
+    fesetround(FE_TONEAREST);
+    host_assert_near(&host, 0, -0x1p-30, 0x1p-50);
+
+    assert_ok(engine_set_lr(host.engine, is_odd() ? nextafter(0.5, 1) : 0.5));
+    host_backward_constant(&host, 1);
+    assert_fails(engine_step(host.engine), ENGINE_ERROR_RANKS, "0x1.0000000000001p-1");
+    host_stop(&host);
+}
+
 RANK_TEST(calls_that_differ_are_both_named)
 {
     test_host host;
@@ -95,9 +125,11 @@ Suite *test_suite(void)
     Suite *suite = suite_create("disagreement");
     TCase *tests = suite_add_case(suite, "disagreement");
     tcase_add_test(tests, a_config_that_differs_is_refused_with_the_key);
+    tcase_add_loop_test(tests, a_setting_that_differs_in_its_last_bit_is_refused, 0, 2);
     tcase_add_test(tests, spelling_and_the_number_of_threads_may_differ);
     tcase_add_loop_test(tests, a_parameter_table_that_differs_is_refused_with_the_tensor, 0, 5);
     tcase_add_loop_test(tests, a_rate_that_differs_stops_the_step_in_every_stage, 0, 3);
+    tcase_add_test(tests, rates_are_compared_by_their_bits_and_not_by_their_spelling);
     tcase_add_loop_test(tests, calls_that_differ_are_both_named, 0, 3);
     tcase_add_test(tests, ranks_that_each_fit_but_not_together_are_refused);
     return suite;
