@@ -49,9 +49,11 @@ static void release(engine_t *engine, bool has_failed, bool keeps_memory)
     free(engine);
 }
 
-void instance_abandon(engine_t *engine)
+void instance_abandon(engine_t *engine, communicator *ranks)
 {
-    release(engine, true, false);
+    bool keeps_memory = ranks->may_write_late;
+    communicator_destroy(ranks);
+    release(engine, true, keeps_memory);
 }
 
 void engine_destroy(engine_t *engine)

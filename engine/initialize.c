@@ -168,8 +168,7 @@ engine_status instance_create(const engine_options *options, communicator *ranks
     if (status != ENGINE_OK) {
         char cause[ERROR_MESSAGE_BYTES];
         snprintf(cause, sizeof cause, "%s", engine_last_error());
-        communicator_destroy(ranks);
-        instance_abandon(engine);
+        instance_abandon(engine, ranks);
         return FAIL(status, "%s", cause);
     }
     engine->ranks = ranks;

@@ -70,8 +70,8 @@ struct engine {
 /* engine_initialize on a given communicator, which the engine owns from here on, even if this fails. */
 engine_status instance_create(const engine_options *options, communicator *ranks, engine_t **result);
 
-/* Releases what a failed start has made, if anything, but for its communicator. */
-void instance_abandon(engine_t *engine);
+/* Releases what a failed start has made, if anything, and its communicator. */
+void instance_abandon(engine_t *engine, communicator *ranks);
 
 /* Does what the other ranks still count on, before the engine `owner` or its transport ends. */
 void instance_settle(void *owner);

@@ -25,51 +25,68 @@ typedef struct {
     int *peers;                  /* of the requests */
     announcement *announcements; /* each rank's */
     int shutdown_key;
-    bool has_timed_out; /* so a late announcement may still arrive */
-    bool in_step;       /* the ranks' collectives still match */
+    bool has_open_requests; /* so a late announcement may still arrive */
+    bool in_step;           /* the ranks' collectives still match */
 } mpi_communicator;
+
+/* Gives up on requests that cannot be called back. */
+static engine_status lose_step(mpi_communicator *mpi, engine_status status)
+{
+    /* While the ranks only announce a call, nothing of the owner's is under way. */
+    mpi->base.may_write_late = mpi->in_step;
+    mpi_session_abandon(mpi->base.may_write_late);
+    mpi->in_step = false;
+    mpi->has_open_requests = true;
+    return status;
+}
 
 /* `peers` gives the rank at the other end of each request, or is NULL. */
 static engine_status await(mpi_communicator *mpi, int count, int64_t moving_bytes, const int *peers)
 {
     bool done = false;
     engine_status status = mpi_wait_all(count, mpi->requests, moving_bytes, mpi->base.timeout_seconds, &done);
+    if (status != ENGINE_OK)
+        return lose_step(mpi, status);
     if (done)
-        return status;
-    bool was_in_step = mpi->in_step;
-    mpi->in_step = false;
-    /* While the ranks only announce a call, nothing of the owner's is under way. */
-    mpi->base.may_write_late = was_in_step;
-    mpi->has_timed_out = true;
-    mpi_session_abandon();
-    TRY(status);
+        return ENGINE_OK;
     char whom[32] = "the other ranks";
     for (int i = count - 1, finished; peers && i >= 0; i--)
         if (MPI_Test(&mpi->requests[i], &finished, MPI_STATUS_IGNORE) == MPI_SUCCESS && !finished)
             snprintf(whom, sizeof whom, "rank %d", peers[i]);
-    return FAIL(ENGINE_ERROR_RANKS, "rank %d waited %g s for %s, which is stalled or cut off (%s)", mpi->base.rank,
-                mpi->base.timeout_seconds, whom,
-                mpi->base.timeout_setting ? mpi->base.timeout_setting : "zero_engine.timeout_seconds");
+    const char *setting = mpi->base.timeout_setting ? mpi->base.timeout_setting : "zero_engine.timeout_seconds";
+    return lose_step(mpi, FAIL(ENGINE_ERROR_RANKS, "rank %d waited %g s for %s, which is stalled or cut off (%s)",
+                               mpi->base.rank, mpi->base.timeout_seconds, whom, setting));
+}
+
+/* Makes two requests for each peer, which move `bytes` of each piece from `skipped` on. */
+static engine_status post(mpi_communicator *mpi, rank_pieces pieces, char *received, int64_t skipped, int bytes)
+{
+    int rank = mpi->base.rank, size = mpi->base.size, count = 0;
+    TRY(mpi_session_check());
+    /* Each rank starts with a different peer, so that none is flooded. */
+    for (int distance = 1; distance < size; distance++) {
+        int from = (rank + size - distance) % size, to = (rank + distance) % size;
+        char *incoming = pieces_incoming(pieces, received, rank, from);
+        char *outgoing = pieces_outgoing(pieces, received, rank, to);
+        mpi->peers[count] = from;
+        mpi->peers[count + 1] = to;
+        TRY_MPI(MPI_Irecv, incoming + skipped, bytes, MPI_BYTE, from, 0, mpi->comm, &mpi->requests[count++]);
+        TRY_MPI(MPI_Isend, outgoing + skipped, bytes, MPI_BYTE, to, 0, mpi->comm, &mpi->requests[count++]);
+    }
+    return ENGINE_OK;
 }
 
 /* Point to point, which in Open MPI is several times faster than its reduce-scatter and takes any stride. Sends the
  * peer's own piece if `received` is given, else this rank's. */
 static engine_status exchange(mpi_communicator *mpi, rank_pieces pieces, char *received)
 {
-    int rank = mpi->base.rank, size = mpi->base.size;
+    int peer_count = mpi->base.size - 1;
     for (int64_t done = 0; done < pieces.bytes; done += LARGEST_MESSAGE_BYTES) {
-        int bytes = (int)size_min(LARGEST_MESSAGE_BYTES, pieces.bytes - done), count = 0;
-        /* Each rank starts with a different peer, so that none is flooded. */
-        for (int distance = 1; distance < size; distance++) {
-            int from = (rank + size - distance) % size, to = (rank + distance) % size;
-            char *incoming = pieces_incoming(pieces, received, rank, from);
-            char *outgoing = pieces_outgoing(pieces, received, rank, to);
-            mpi->peers[count] = from;
-            mpi->peers[count + 1] = to;
-            TRY_MPI(MPI_Irecv, incoming + done, bytes, MPI_BYTE, from, 0, mpi->comm, &mpi->requests[count++]);
-            TRY_MPI(MPI_Isend, outgoing + done, bytes, MPI_BYTE, to, 0, mpi->comm, &mpi->requests[count++]);
-        }
-        TRY(await(mpi, count, (int64_t)bytes * (size - 1), mpi->peers));
+        int bytes = (int)size_min(LARGEST_MESSAGE_BYTES, pieces.bytes - done);
+        engine_status status = post(mpi, pieces, received, done, bytes);
+        if (status != ENGINE_OK)
+            return lose_step(mpi, status);
+        TRY(await(mpi, 2 * peer_count, (int64_t)bytes * peer_count, mpi->peers));
     }
     return ENGINE_OK;
 }
@@ -148,7 +165,7 @@ static int shut_down(MPI_Comm self, int key, void *attribute, void *unused)
     mpi_communicator *mpi = attribute;
     if (mpi->base.before_shutdown)
         mpi->base.before_shutdown(mpi->base.owner);
-    if (mpi->in_step)
+    if (mpi->in_step && mpi_session_check() == ENGINE_OK)
         leave_for_good(mpi);
     return MPI_Comm_free(&mpi->comm);
 }
@@ -165,7 +182,7 @@ static void mpi_destroy(communicator *self)
         MPI_Comm_delete_attr(MPI_COMM_SELF, mpi->shutdown_key);
         MPI_Comm_free_keyval(&mpi->shutdown_key);
     }
-    if (!mpi->has_timed_out)
+    if (!mpi->has_open_requests)
         free(mpi->announcements);
     free(mpi->peers);
     free(mpi->requests);
@@ -182,28 +199,17 @@ static engine_status find_machine(mpi_communicator *mpi)
     return status;
 }
 
-static engine_status connect_ranks(mpi_communicator *mpi, MPI_Comm parent)
+static engine_status allocate_tables(mpi_communicator *mpi)
 {
-    int level;
-    TRY_MPI(MPI_Query_thread, &level);
-    mpi->base.allows_threads = level == MPI_THREAD_MULTIPLE;
-    TRY_MPI(MPI_Comm_dup, parent, &mpi->comm);
-    TRY_MPI(MPI_Comm_set_errhandler, mpi->comm, MPI_ERRORS_RETURN);
-    TRY_MPI(MPI_Comm_create_keyval, MPI_COMM_NULL_COPY_FN, shut_down, &mpi->shutdown_key, NULL);
-    TRY_MPI(MPI_Comm_set_attr, MPI_COMM_SELF, mpi->shutdown_key, mpi);
-    TRY_MPI(MPI_Comm_rank, mpi->comm, &mpi->base.rank);
-    TRY(find_machine(mpi));
     mpi->requests = calloc(mpi->base.size, 2 * sizeof(MPI_Request));
     TRY(allocation_status(mpi->requests, "MPI requests"));
     TRY(ALLOCATE(mpi->peers, 2 * (size_t)mpi->base.size));
-    TRY(ALLOCATE(mpi->announcements, mpi->base.size));
-    mpi->in_step = true;
-    return ENGINE_OK;
+    return ALLOCATE(mpi->announcements, mpi->base.size);
 }
 
 static engine_status mpi_duplicate(communicator *self, communicator **copy);
 
-static engine_status create_from(MPI_Comm parent, int size, communicator **ranks)
+static engine_status allocate_communicator(int size, communicator **ranks)
 {
     static const communicator_calls calls = {mpi_scatter, mpi_all_gather, mpi_broadcast, mpi_minimum,
                                              mpi_destroy, mpi_duplicate,  NULL};
@@ -212,7 +218,46 @@ static engine_status create_from(MPI_Comm parent, int size, communicator **ranks
     *mpi =
         (mpi_communicator){{.calls = &calls, .size = size}, .comm = MPI_COMM_NULL, .shutdown_key = MPI_KEYVAL_INVALID};
     *ranks = &mpi->base;
-    return connect_ranks(mpi, parent);
+    return allocate_tables(mpi);
+}
+
+/* A rank without memory for a communicator has only MPI itself to tell the others. */
+static engine_status agree_on_memory(MPI_Comm comm, int size, engine_status status)
+{
+    int first_failed = size;
+    TRY_MPI(MPI_Comm_set_errhandler, comm, MPI_ERRORS_RETURN);
+    if (status != ENGINE_OK)
+        TRY_MPI(MPI_Comm_rank, comm, &first_failed);
+    TRY_MPI(MPI_Allreduce, MPI_IN_PLACE, &first_failed, 1, MPI_INT, MPI_MIN, comm);
+    if (status != ENGINE_OK || first_failed == size)
+        return status;
+    return FAIL(ENGINE_ERROR_RANKS, "rank %d failed: out of host memory for a communicator", first_failed);
+}
+
+static engine_status connect_ranks(mpi_communicator *mpi, MPI_Comm comm)
+{
+    int level;
+    mpi->comm = comm;
+    TRY_MPI(MPI_Query_thread, &level);
+    mpi->base.allows_threads = level == MPI_THREAD_MULTIPLE;
+    TRY_MPI(MPI_Comm_create_keyval, MPI_COMM_NULL_COPY_FN, shut_down, &mpi->shutdown_key, NULL);
+    TRY_MPI(MPI_Comm_set_attr, MPI_COMM_SELF, mpi->shutdown_key, mpi);
+    TRY_MPI(MPI_Comm_rank, mpi->comm, &mpi->base.rank);
+    TRY(find_machine(mpi));
+    mpi->in_step = true;
+    return ENGINE_OK;
+}
+
+static engine_status create_from(MPI_Comm parent, int size, communicator **ranks)
+{
+    MPI_Comm comm;
+    TRY(mpi_session_check());
+    TRY_MPI(MPI_Comm_dup, parent, &comm);
+    engine_status status = agree_on_memory(comm, size, allocate_communicator(size, ranks));
+    if (status == ENGINE_OK)
+        return connect_ranks((mpi_communicator *)*ranks, comm);
+    MPI_Comm_free(&comm);
+    return status;
 }
 
 static engine_status mpi_duplicate(communicator *self, communicator **copy)

@@ -19,11 +19,20 @@ engine_status mpi_status(int code, const char *call)
 }
 
 static pid_t starting_process;
-static atomic_bool is_abandoned;
+static atomic_bool is_abandoned, is_frozen;
 
-void mpi_session_abandon(void)
+void mpi_session_abandon(bool may_write_late)
 {
     is_abandoned = true;
+    if (may_write_late)
+        is_frozen = true;
+}
+
+engine_status mpi_session_check(void)
+{
+    if (is_frozen)
+        return FAIL(ENGINE_ERROR_RANKS, "a transfer between the ranks has broken off; only engine_destroy is left");
+    return ENGINE_OK;
 }
 
 bool mpi_session_is_abandoned(void)
@@ -77,6 +86,7 @@ engine_status mpi_wait_all(int count, MPI_Request *requests, int64_t moving_byte
         /* The clock is read first, so that a process that was itself suspended looks once more. */
         bool is_late = timeout_seconds > 0 && clock_seconds() - start > timeout_seconds;
         int all;
+        TRY(mpi_session_check());
         TRY_MPI(MPI_Testall, count, requests, &all, MPI_STATUSES_IGNORE);
         *done = all;
         if (all || is_late)

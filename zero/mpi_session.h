@@ -17,7 +17,11 @@ engine_status mpi_status(int code, const char *call);
 engine_status mpi_wait_all(int count, MPI_Request *requests, int64_t moving_bytes, double timeout_seconds, bool *done);
 
 /* After a rank was lost, MPI_Finalize would wait for it. Leaving without it makes the launcher end the job. */
-void mpi_session_abandon(void);
+void mpi_session_abandon(bool may_write_late);
 bool mpi_session_is_abandoned(void);
+
+/* Fails once a transfer that may write late was abandoned: any wait in MPI could let it go on, into memory that has
+ * found another use by then. */
+engine_status mpi_session_check(void);
 
 #endif

@@ -6,7 +6,7 @@
 #include "engine/config/resolve.h"
 #include "engine/config/settings.h"
 #include "engine/config/values.h"
-#include "engine/json_text.h"
+#include "engine/safe_json.h"
 #include "internal/log.h"
 
 #include <stdarg.h>
@@ -21,11 +21,11 @@ static engine_status refuse_as_strict(const char *warning)
 /* Fifteen digits show 0.1 as it was typed, but only seventeen tell all numbers apart. */
 static char *print_exactly(const json_t *value)
 {
-    char *text = json_text_print(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    json_t *read_back = text ? json_text_parse(text, strlen(text), &(json_fault){0}) : NULL;
+    char *text = safe_json_print(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    json_t *read_back = text ? safe_json_parse(text, strlen(text), &(json_fault){0}) : NULL;
     if (!json_equal(read_back, value)) {
         free(text);
-        text = read_back ? json_text_print(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(17)) : NULL;
+        text = read_back ? safe_json_print(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(17)) : NULL;
     }
     json_decref(read_back);
     return text;

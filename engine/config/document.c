@@ -3,7 +3,7 @@
 #include "engine/config/encoding.h"
 #include "engine/config/text.h"
 #include "engine/config/values.h"
-#include "engine/json_text.h"
+#include "engine/safe_json.h"
 #include "internal/allocate.h"
 
 #include <stdarg.h>
@@ -101,7 +101,7 @@ static engine_status add_entries(config_document *document, const char *file, co
     document->entries = entries;
 
     json_fault fault;
-    json_t *root = json_text_parse(text->json, strlen(text->json), &fault);
+    json_t *root = safe_json_parse(text->json, strlen(text->json), &fault);
     if (!root)
         return fail_to_parse(file ? file : json_source, text, &fault);
     flatten(&(flattener){.file = file, .text = text, .document = document}, root, "", "");

@@ -2,7 +2,7 @@
 
 #include "engine/config/encoding.h"
 #include "engine/config/values.h"
-#include "engine/json_text.h"
+#include "engine/safe_json.h"
 #include "internal/error.h"
 
 #include <stdio.h>

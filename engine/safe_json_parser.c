@@ -1,6 +1,6 @@
 #include "engine/config/encoding.h"
 #include "engine/config/plain_locale.h"
-#include "engine/json_text.h"
+#include "engine/safe_json.h"
 
 #include <errno.h>
 #include <math.h>
@@ -95,7 +95,7 @@ static const char *take_string(parser *self)
         next += encoding_put_utf8(code, next);
     }
     *next = '\0';
-    if (json_text_is_utf8(self->scratch, (size_t)(next - self->scratch)))
+    if (safe_json_is_utf8(self->scratch, (size_t)(next - self->scratch)))
         return self->scratch;
     self->at = start;
     return refuse(self, "a string is not UTF-8");
@@ -164,7 +164,7 @@ static bool fill(parser *self, json_t *container)
 {
     bool is_array = json_is_array(container);
     const char *closing = is_array ? "]" : "}";
-    if (self->depth > JSON_TEXT_MAX_DEPTH)
+    if (self->depth > SAFE_JSON_MAX_DEPTH)
         return refuse(self, "values are nested too deeply");
     if (take_mark(self, closing))
         return true;
@@ -217,7 +217,7 @@ static json_t *parse_all(parser *self)
     return refuse(self, "there is more text after the value");
 }
 
-json_t *json_text_parse(const char *text, size_t length, json_fault *fault)
+json_t *safe_json_parse(const char *text, size_t length, json_fault *fault)
 {
     *fault = (json_fault){.kind = JSON_OUT_OF_MEMORY, .reason = "out of host memory"};
     parser self = {text, text + length, malloc(length + 1), 0, fault};

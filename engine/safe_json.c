@@ -1,9 +1,9 @@
-#include "engine/json_text.h"
+#include "engine/safe_json.h"
 
 #include <stdint.h>
 #include <stdlib.h>
 
-char *json_text_print(const json_t *value, size_t flags)
+char *safe_json_print(const json_t *value, size_t flags)
 {
     size_t length = json_dumpb(value, NULL, 0, flags);
     char *text = length ? calloc(length + 1, 1) : NULL;
@@ -13,7 +13,7 @@ char *json_text_print(const json_t *value, size_t flags)
     return NULL;
 }
 
-bool json_text_is_utf8(const char *text, size_t length)
+bool safe_json_is_utf8(const char *text, size_t length)
 {
     static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
     for (size_t at = 0; at < length;) {

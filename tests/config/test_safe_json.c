@@ -1,5 +1,5 @@
 /* The library's JSON parser, held against jansson's. */
-#include "engine/json_text.h"
+#include "engine/safe_json.h"
 #include "internal/sizes.h"
 #include "tests/support/suite.h"
 
@@ -18,11 +18,11 @@ static bool assert_read_alike(const char *text, size_t length)
 {
     char *copy = malloc(length + !length);
     json_fault fault;
-    json_t *actual = json_text_parse(memcpy(copy, text, length), length, &fault);
+    json_t *actual = safe_json_parse(memcpy(copy, text, length), length, &fault);
     /* jansson passes over a zero byte that follows a number or a word. */
     json_t *expected =
         memchr(text, 0, length) ? NULL : json_loadb(text, length, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
-    char *actual_text = json_text_print(actual, JSON_ENCODE_ANY),
+    char *actual_text = safe_json_print(actual, JSON_ENCODE_ANY),
          *expected_text = json_dumps(expected, JSON_ENCODE_ANY);
     bool is_valid = expected;
     assert_quietly(is_valid ? actual_text && strcmp(actual_text, expected_text) == 0
@@ -56,7 +56,7 @@ START_TEST(deep_nesting_is_refused_before_the_stack_runs_out)
 {
     static char text[1 << 20];
     json_fault fault;
-    ck_assert_ptr_null(json_text_parse(memset(text, '[', sizeof text), sizeof text, &fault));
+    ck_assert_ptr_null(safe_json_parse(memset(text, '[', sizeof text), sizeof text, &fault));
     assert_contains(fault.reason, "nested too deeply");
 }
 END_TEST

@@ -1,12 +1,12 @@
 /* JSON text to and from jansson's values. When an allocation fails, jansson 2.14's own parser and json_dumps drop bytes
  * in silence or abort, so the library uses these in their place. */
-#ifndef ENGINE_JSON_TEXT_H
-#define ENGINE_JSON_TEXT_H
+#ifndef ENGINE_SAFE_JSON_H
+#define ENGINE_SAFE_JSON_H
 
 #include <jansson.h>
 #include <stdbool.h>
 
-enum { JSON_TEXT_MAX_DEPTH = 128 };
+enum { SAFE_JSON_MAX_DEPTH = 128 };
 
 typedef enum { JSON_INVALID, JSON_CUT_SHORT, JSON_DUPLICATE_KEY, JSON_OUT_OF_MEMORY } json_fault_kind;
 
@@ -18,12 +18,12 @@ typedef struct {
 } json_fault;
 
 /* Any strict JSON value, in any locale, or NULL with *fault filled in. Strings may not hold U+0000. */
-json_t *json_text_parse(const char *text, size_t length, json_fault *fault);
+json_t *safe_json_parse(const char *text, size_t length, json_fault *fault);
 
 /* As json_dumps: to be freed, and NULL without memory or for a NULL value. Needs the plain locale for reals. */
-char *json_text_print(const json_t *value, size_t flags);
+char *safe_json_print(const json_t *value, size_t flags);
 
-bool json_text_is_utf8(const char *text, size_t length);
+bool safe_json_is_utf8(const char *text, size_t length);
 
 /* Both take over their arguments and give back the container, or NULL if an argument is NULL or memory ran out. So a
  * value that is built with them is whole or NULL. */
