@@ -5,13 +5,14 @@
 #include "offload/host_memory.h"
 #include "zero/launcher.h"
 
+#include <math.h>
 #include <string.h>
 
 struct rank_seat {
     int64_t machine;
     cpu_mask allowed;
     double free_bytes;
-    cgroup_room cgroup;
+    cgroup_limits cgroup;
     bool has_gpu;
     gpu_facts gpu;
 };
@@ -77,13 +78,29 @@ engine_status machine_start_workers(machine_share *share, communicator *ranks, c
         request.threads, ranks->rank, cores, cores > 1 ? "s" : "");
 }
 
+static int count_ranks_in(const machine_share *share, const communicator *ranks, uint64_t group)
+{
+    int count = 0;
+    for (const rank_seat *seat = share->seats; seat < share->seats + ranks->size; seat++)
+        for (int i = 0; i < CGROUP_MOST_LIMITS; i++)
+            count += seat->machine == ranks->machine && seat->cgroup.limits[i].group == group;
+    return count;
+}
+
 memory_room machine_memory_room(const machine_share *share, const communicator *ranks)
 {
     const rank_seat *own = &share->seats[ranks->rank];
-    memory_room machine = {own->free_bytes, share->local_size, false}, cgroup = {own->cgroup.free_bytes, 0, true};
-    for (const rank_seat *seat = share->seats; seat < share->seats + ranks->size; seat++)
-        cgroup.rank_count += seat->machine == own->machine && seat->cgroup.group == own->cgroup.group;
-    return cgroup.free_bytes / cgroup.rank_count < machine.free_bytes / machine.rank_count ? cgroup : machine;
+    memory_room least = {own->free_bytes, share->local_size, false};
+    for (int i = 0; i < CGROUP_MOST_LIMITS; i++) {
+        const cgroup_limit *limit = &own->cgroup.limits[i];
+        memory_room room = {limit->value, count_ranks_in(share, ranks, limit->group), true};
+        if (room.free_bytes / room.rank_count < least.free_bytes / least.rank_count)
+            least = room;
+    }
+    /* The plan leaves out page tables, which take 1/512 of what they map, and the engine's own tables and stacks. */
+    const double page_table_share = 1.0 / 256, reserve_bytes = 8 << 20;
+    least.free_bytes = fmax(0, least.free_bytes * (1 - page_table_share) - reserve_bytes * least.rank_count);
+    return least;
 }
 
 void machine_destroy(machine_share *share)

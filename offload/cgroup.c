@@ -36,29 +36,36 @@ static bool lists_controller(char *controllers, const char *wanted)
     return false;
 }
 
-typedef struct {
-    double value;
-    uint64_t group;
-} limit;
+static void insert(cgroup_limits *found, cgroup_limit limit)
+{
+    for (int i = 0; i < CGROUP_MOST_LIMITS; i++)
+        if (limit.value < found->limits[i].value) {
+            cgroup_limit looser = found->limits[i];
+            found->limits[i] = limit;
+            limit = looser;
+        }
+}
 
 /* A group is bound by the limits of all groups above it. */
-static void tighten(limit *tightest, char *folder, size_t root_length, limit_reader *read)
+static void add_limits(cgroup_limits *found, char *folder, size_t root_length, limit_reader *read)
 {
     for (char *slash = folder + strlen(folder); slash; slash = strrchr(folder + root_length, '/')) {
         *slash = '\0';
-        double value = read(folder);
         struct stat about;
-        if (value < tightest->value && stat(folder, &about) == 0)
-            *tightest = (limit){value, about.st_ino};
+        /* The root's name ends in a slash, and would come up twice. */
+        if (slash[-1] != '/' && stat(folder, &about) == 0)
+            insert(found, (cgroup_limit){read(folder), about.st_ino});
     }
 }
 
-static limit tightest_limit(const cgroup_files *files, const char *controller, limit_reader *read)
+static cgroup_limits find_limits(const cgroup_files *files, const char *controller, limit_reader *read)
 {
-    limit tightest = {INFINITY, 0};
+    cgroup_limits found;
+    for (int i = 0; i < CGROUP_MOST_LIMITS; i++)
+        found.limits[i] = (cgroup_limit){INFINITY, 0};
     FILE *membership = fopen(files->membership, "re");
     if (!membership)
-        return tightest;
+        return found;
     char line[PATH_MAX], folder[PATH_MAX];
     while (fgets(line, sizeof line, membership)) {
         /* number:controllers:group, with no controllers in version 2 */
@@ -73,10 +80,10 @@ static limit tightest_limit(const cgroup_files *files, const char *controller, l
         group[strcspn(group, "\n")] = '\0';
         int length = snprintf(folder, sizeof folder, "%s/%s%s", files->mount, unified ? "." : controller, group);
         if (length > 0 && (size_t)length < sizeof folder)
-            tighten(&tightest, folder, (size_t)length - strlen(group), read);
+            add_limits(&found, folder, (size_t)length - strlen(group), read);
     }
     fclose(membership);
-    return tightest;
+    return found;
 }
 
 static double read_cpu_quota(const char *folder)
@@ -88,7 +95,7 @@ static double read_cpu_quota(const char *folder)
 
 double cgroup_cpu_quota(const cgroup_files *files)
 {
-    return tightest_limit(files, "cpu", read_cpu_quota).value;
+    return find_limits(files, "cpu", read_cpu_quota).limits[0].value;
 }
 
 /* The sum of the lines in memory.stat that count cached files. Version 1 has them for the group and its children. */
@@ -118,8 +125,7 @@ static double read_memory_room(const char *folder)
     return isfinite(used) ? most - used + read_cached_bytes(folder, isfinite(unified) ? "" : "total_") : most;
 }
 
-cgroup_room cgroup_memory_room(const cgroup_files *files)
+cgroup_limits cgroup_memory_room(const cgroup_files *files)
 {
-    limit room = tightest_limit(files, "memory", read_memory_room);
-    return (cgroup_room){fmax(room.value, 0), room.group};
+    return find_limits(files, "memory", read_memory_room);
 }

@@ -14,12 +14,19 @@ extern const cgroup_files cgroup_of_this_process;
 /* How many cores' worth of time the tightest quota allows, as with `docker --cpus`; infinite if there is none. */
 double cgroup_cpu_quota(const cgroup_files *files);
 
-typedef struct {
-    double free_bytes; /* infinite if there is no limit */
-    uint64_t group;    /* the same for the processes of one machine that share this limit */
-} cgroup_room;
+enum { CGROUP_MOST_LIMITS = 8 };
 
-/* What the tightest memory limit leaves. Cached files count as free, since the kernel drops them first. */
-cgroup_room cgroup_memory_room(const cgroup_files *files);
+typedef struct {
+    double value;   /* infinite if there is no limit */
+    uint64_t group; /* the same for the processes of one machine that share this limit */
+} cgroup_limit;
+
+/* Those of the process's group and of the groups above it, the tightest first. */
+typedef struct {
+    cgroup_limit limits[CGROUP_MOST_LIMITS];
+} cgroup_limits;
+
+/* The bytes that each memory limit leaves. Cached files count as free, since the kernel drops them first. */
+cgroup_limits cgroup_memory_room(const cgroup_files *files);
 
 #endif

@@ -15,9 +15,9 @@ END_TEST
 
 START_TEST(the_room_under_a_memory_limit_counts_cached_files_as_free)
 {
-    ck_assert_double_eq(cgroup_memory_room(FILES("version-2")).free_bytes, 1000 - 700 + 50 + 20);
-    ck_assert_double_eq(cgroup_memory_room(FILES("version-1")).free_bytes, 2000 - 1500 + 300 + 100);
-    ck_assert_double_infinite(cgroup_memory_room(FILES("absent")).free_bytes);
+    ck_assert_double_eq(cgroup_memory_room(FILES("version-2")).limits[0].value, 1000 - 700 + 50 + 20);
+    ck_assert_double_eq(cgroup_memory_room(FILES("version-1")).limits[0].value, 2000 - 1500 + 300 + 100);
+    ck_assert_double_infinite(cgroup_memory_room(FILES("absent")).limits[0].value);
 }
 END_TEST
 
