@@ -44,17 +44,24 @@ static engine_t *start(int timeout_seconds)
     return engine;
 }
 
-static void train_one_step(engine_t *engine, int seed)
+static bool try_one_step(engine_t *engine, int seed)
 {
-    require(engine_backward_begin(engine, 0, NULL) == ENGINE_OK);
+    if (engine_backward_begin(engine, 0, NULL) != ENGINE_OK)
+        return false;
     for (int block = BLOCKS - 1; block >= 0; block--) {
-        require(engine_backward_block(engine, block) == ENGINE_OK);
-        float *gradient = engine_gradient(engine, block, ENGINE_OVERWRITE);
-        require(gradient);
+        bool is_open = engine_backward_block(engine, block) == ENGINE_OK;
+        float *gradient = is_open ? engine_gradient(engine, block, ENGINE_OVERWRITE) : NULL;
+        if (!gradient)
+            return false;
         for (int i = 0; i < ELEMENTS; i++)
             gradient[i] = (float)((i * 31 + block * 7 + seed * 13) % 101 - 50) / 77;
     }
-    require(engine_backward_end(engine, 0, 1) == ENGINE_OK && engine_step(engine) == ENGINE_OK);
+    return engine_backward_end(engine, 0, 1) == ENGINE_OK && engine_step(engine) == ENGINE_OK;
+}
+
+static void train_one_step(engine_t *engine, int seed)
+{
+    require(try_one_step(engine, seed));
 }
 
 static void print_digest(engine_t *engine, int rank)
@@ -71,12 +78,14 @@ static void print_digest(engine_t *engine, int rank)
 }
 
 /* Ends as if nothing were wrong, which must not leave the job hanging. */
-static int outlast_rank_1(engine_t *engine, int rank)
+static int train_until_failure(engine_t *engine)
 {
-    if (rank == 1)
-        pause();
-    engine_backward_begin(engine, 0, NULL);
-    engine_backward_end(engine, 0, 1);
+    engine_placement place = {.size = sizeof place};
+    require(engine_query_placement(engine, &place) == ENGINE_OK);
+    printf("ranks on this machine: %d\n", place.local_size);
+    fflush(stdout);
+    while (try_one_step(engine, 0))
+        continue;
     if (engine_step(engine) == ENGINE_ERROR_RANKS)
         puts(engine_last_error());
     engine_destroy(engine);
@@ -92,15 +101,18 @@ int main(int argc, char **argv)
     if (strncmp(way, "own-mpi", strlen("own-mpi")) == 0)
         MPI_Init_thread(NULL, NULL, strstr(way, "single") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE, &level);
 #endif
-    engine_t *engine = start(strcmp(way, "rank-1-stalls") == 0 ? 3 : 200);
+    bool is_doomed = strcmp(way, "rank-1-stalls") == 0 || strcmp(way, "until-failure") == 0;
+    engine_t *engine = start(is_doomed ? 3 : 200);
     engine_state state = {.size = sizeof state};
     require(engine_query(engine, &state) == ENGINE_OK);
     if (strcmp(way, "rank-1-fails") == 0 && state.rank == 1)
         return FAILING_RANK_STATUS;
     if (strcmp(way, "rank-1-exits") == 0 && state.rank == 1)
         return EXIT_SUCCESS;
-    if (strcmp(way, "rank-1-stalls") == 0)
-        return outlast_rank_1(engine, state.rank);
+    if (strcmp(way, "rank-1-stalls") == 0 && state.rank == 1)
+        pause();
+    if (is_doomed)
+        return train_until_failure(engine);
     for (int step = 0; step < STEPS; step++)
         train_one_step(engine, step + STEPS * state.rank);
     print_digest(engine, state.rank);

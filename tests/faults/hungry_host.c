@@ -1,0 +1,30 @@
+/* Takes a step on a model of as many parameters as its argument says, and exits with the engine_status. */
+#include "internal/error.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static engine_status live(int64_t element_count, engine_t **engine)
+{
+    engine_param param = {sizeof param, "all", {element_count}, .ndim = 1};
+    engine_options options = {.size = sizeof options,
+                              .config_json = "{\"optimizer\": {\"type\": \"Adam\"}}",
+                              .params = &param,
+                              .param_count = 1};
+    TRY(engine_initialize(&options, engine));
+    TRY(engine_backward_begin(*engine, 0, NULL));
+    if (!engine_gradient(*engine, 0, ENGINE_ADD))
+        return ENGINE_ERROR_ORDER;
+    TRY(engine_backward_end(*engine, 0, 1));
+    return engine_step(*engine);
+}
+
+int main(int argc, char **argv)
+{
+    engine_t *engine = NULL;
+    engine_status status = live(argc > 1 ? strtoll(argv[1], NULL, 10) : 0, &engine);
+    if (status != ENGINE_OK)
+        puts(engine_last_error());
+    engine_destroy(engine);
+    return (int)status;
+}

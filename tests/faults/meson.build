@@ -1,0 +1,39 @@
+# The injector stands in front of malloc, which only the C library's and ASan's allow.
+if not get_option('b_sanitize').contains('thread')
+  wrapped = ['strdup', 'mmap64', 'munmap', 'mprotect', 'pthread_create', 'pthread_join', 'hwloc_topology_init',
+    'hwloc_topology_load']
+  injector_dep = declare_dependency(
+    link_whole: static_library('injector', 'injector.c', 'ledger.c', 'memory_calls.c', 'trainer.c',
+      c_args: '-fno-builtin', dependencies: [suite_dep, library_deps]),
+    link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped),
+    dependencies: ranks_dep,
+  )
+  # Thousands of engines start, and finding the real machine would take most of their time.
+  fault_env = {'HWLOC_SYNTHETIC': 'core:4 pu:1', 'HWLOC_PLUGINS_PATH': ''}
+
+  foreach name : ['allocations']
+    program = executable('test_' + name, 'test_' + name + '.c', dependencies: injector_dep)
+    foreach size : ['1', '2']
+      test(name + '-' + size, program, env: fault_env + {'TEST_RANKS': size},
+        workdir: meson.current_source_dir(), suite: 'faults', timeout: 300)
+    endforeach
+    if mpi_dep.found()
+      test(name + '-mpi-2', mpirun, args: mpirun_args + ['-n', '2', program.full_path()], depends: program,
+        env: fault_env + mpi_env, workdir: meson.current_source_dir(), suite: ['faults', 'mpi'], timeout: 300,
+        is_parallel: false)
+    endif
+  endforeach
+endif
+
+if mpi_dep.found()
+  test('two-machines', find_program('two-machines'), args: [small_host, mpirun.full_path()] + mpirun_args,
+    env: mpi_env, suite: ['faults', 'mpi'], timeout: 300, is_parallel: false)
+endif
+
+# Sanitizers have memory of their own.
+if not sanitized
+  test('memory-limit', find_program('memory-limit'),
+    args: [executable('hungry_host', 'hungry_host.c', dependencies: zero_engine_dep)]
+      + (mpi_dep.found() ? [mpirun.full_path()] + mpirun_args : []),
+    env: mpi_env, suite: 'faults', timeout: 300)
+endif

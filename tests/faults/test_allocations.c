@@ -1,0 +1,93 @@
+/* Each allocation of an engine's life fails in turn: on the last rank alone, once or from there on. */
+#include "tests/faults/injector.h"
+#include "tests/faults/trainer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static const char overrides[] = "{\"zero_optimization\": {\"stage\": 2, \"cpu_offload\": true}, "
+                                "\"zero_engine\": {\"threads\": 2, \"timeline\": \"/dev/null\"}}";
+
+typedef struct {
+    engine_status status;
+    char message[ERROR_MESSAGE_BYTES];
+    uint64_t digest;
+    bool was_struck;
+} outcome;
+
+static engine_status train(engine_t *engine, uint64_t *digest)
+{
+    const float values[] = {1, 2, 3};
+    TRY(engine_write(engine, 2, ENGINE_MASTER, 500, 3, values));
+    TRY(trainer_step(engine));
+    TRY(trainer_step(engine));
+    return trainer_digest(engine, digest);
+}
+
+static outcome live(fault planned)
+{
+    outcome result = {0};
+    injector_begin();
+    communicator *ranks = trainer_ranks();
+    injector_arm(planned);
+    engine_t *engine;
+    result.status = trainer_start(ranks, "config.json", overrides, &engine);
+    if (result.status == ENGINE_OK)
+        result.status = train(engine, &result.digest);
+    snprintf(result.message, sizeof result.message, "%s", engine_last_error());
+    engine_destroy(engine);
+    result.was_struck = injector_disarm();
+    injector_end();
+    return result;
+}
+
+RANK_TEST(an_engine_without_memory_fails_on_all_ranks_or_gives_the_right_bits)
+{
+    outcome whole = live((fault){.turn = INT64_MAX});
+    assert_quietly(whole.status == ENGINE_OK, "%s", whole.message);
+    fault planned = {FAULT_NO_MEMORY, ranks_size() - 1, .lasts = iteration};
+    engine_status expected = ranks_rank() == planned.rank ? ENGINE_ERROR_MEMORY : ENGINE_ERROR_RANKS;
+    int64_t errors = 0;
+    for (outcome result; (result = live(planned)).was_struck; planned.turn++) {
+        bool has_failed = result.status != ENGINE_OK;
+        assert_quietly(ranks_agree_on(has_failed), "%s: only some ranks failed", injector_describe());
+        if (has_failed)
+            assert_quietly(result.status == expected &&
+                               (strstr(result.message, "memory") || strstr(result.message, "thread")),
+                           "%s: status %d: %s", injector_describe(), result.status, result.message);
+        else
+            assert_quietly(result.digest == whole.digest, "%s: other bits", injector_describe());
+        errors += has_failed;
+    }
+    ck_assert_int_gt(errors, 30);
+}
+
+RANK_TEST(a_check_without_memory_fails_or_gives_the_whole_report)
+{
+    char *whole;
+    assert_ok(engine_check_config("config.json", overrides, 2, &whole));
+    fault planned = {FAULT_NO_MEMORY, .lasts = iteration};
+    for (bool was_struck = true; was_struck; planned.turn++) {
+        char *report;
+        injector_begin();
+        injector_arm(planned);
+        engine_status status = engine_check_config("config.json", overrides, 2, &report);
+        was_struck = injector_disarm();
+        assert_quietly(status == ENGINE_OK ? strcmp(report, whole) == 0 : status == ENGINE_ERROR_MEMORY && !report,
+                       "%s: status %d: %s", injector_describe(), status, engine_last_error());
+        free(report);
+        injector_end();
+    }
+    ck_assert_int_gt(planned.turn, 30);
+    free(whole);
+}
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("allocations");
+    TCase *tests = suite_add_case(suite, "allocations");
+    tcase_add_loop_test(tests, an_engine_without_memory_fails_on_all_ranks_or_gives_the_right_bits, 0, 2);
+    if (ranks_size() == 1)
+        tcase_add_loop_test(tests, a_check_without_memory_fails_or_gives_the_whole_report, 0, 2);
+    return suite;
+}
