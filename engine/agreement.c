@@ -18,7 +18,7 @@ void description_destroy(rank_description *description)
 
 engine_status description_copy(rank_description *description, char **lines)
 {
-    *lines = fflush(description->lines) == 0 ? strdup(description->text) : NULL;
+    *lines = text_stream_flush(&description->stream) ? strdup(description->stream.text) : NULL;
     return allocation_status(*lines, "the config's description");
 }
 

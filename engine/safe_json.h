@@ -4,7 +4,6 @@
 #define ENGINE_SAFE_JSON_H
 
 #include <jansson.h>
-#include <stdbool.h>
 
 enum { SAFE_JSON_MAX_DEPTH = 128 };
 
@@ -22,8 +21,6 @@ json_t *safe_json_parse(const char *text, size_t length, json_fault *fault);
 
 /* As json_dumps: to be freed, and NULL without memory or for a NULL value. Needs the plain locale for reals. */
 char *safe_json_print(const json_t *value, size_t flags);
-
-bool safe_json_is_utf8(const char *text, size_t length);
 
 /* Both take over their arguments and give back the container, or NULL if an argument is NULL or memory ran out. So a
  * value that is built with them is whole or NULL. */

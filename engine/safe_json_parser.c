@@ -95,7 +95,7 @@ static const char *take_string(parser *self)
         next += encoding_put_utf8(code, next);
     }
     *next = '\0';
-    if (safe_json_is_utf8(self->scratch, (size_t)(next - self->scratch)))
+    if (encoding_is_utf8(self->scratch))
         return self->scratch;
     self->at = start;
     return refuse(self, "a string is not UTF-8");
@@ -148,7 +148,7 @@ static bool parse_member(parser *self, json_t *object)
     if (!key)
         return false;
     if (json_object_get(object, key)) {
-        *self->fault = (json_fault){.kind = JSON_DUPLICATE_KEY, .reason = "a key is there twice"};
+        *self->fault = (json_fault){.kind = JSON_DUPLICATE_KEY, .reason = "a duplicate key"};
         return false;
     }
     if (!take_mark(self, ":"))

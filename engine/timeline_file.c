@@ -1,6 +1,6 @@
 #include "engine/timeline_file.h"
 
-#include "engine/safe_json.h"
+#include "engine/config/encoding.h"
 #include "internal/error.h"
 #include "internal/log.h"
 #include "internal/sizes.h"
@@ -23,7 +23,7 @@ engine_status timeline_file_check(const char *path)
 /* Text that is not UTF-8 is taken as Latin-1. */
 static void write_string(FILE *file, const char *text)
 {
-    bool valid = safe_json_is_utf8(text, strlen(text));
+    bool valid = encoding_is_utf8(text);
     fputc('"', file);
     for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++) {
         if (*byte < ' ' || *byte == '"' || *byte == '\\' || (*byte >= 0x80 && !valid))

@@ -1,4 +1,5 @@
 /* engine_check_config: a reading, as JSON. */
+#include "engine/config/encoding.h"
 #include "engine/config/plain_locale.h"
 #include "engine/config/reading.h"
 #include "engine/config/settings.h"
@@ -13,7 +14,7 @@
 /* A file's name need not be UTF-8, but JSON must. */
 static json_t *text_of(const char *text)
 {
-    if (safe_json_is_utf8(text, strlen(text)))
+    if (encoding_is_utf8(text))
         return json_string(text);
     char printable[2 * ERROR_MESSAGE_BYTES];
     snprintf(printable, sizeof printable, "%s", text);

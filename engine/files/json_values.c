@@ -1,23 +1,22 @@
 #include "engine/files/json_values.h"
 
 #include "engine/config/encoding.h"
-#include "engine/config/plain_locale.h"
+#include "engine/safe_json.h"
+#include "internal/error.h"
 
 #include <math.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 engine_status json_values_parse(const char *text, int64_t bytes, json_t **object)
 {
-    locale_t hosts;
-    json_error_t problem = {0};
-    TRY(plain_locale_enter(&hosts));
-    *object = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &problem);
-    plain_locale_leave(hosts);
-    if (!*object && (!*problem.text || json_error_code(&problem) == json_error_out_of_memory))
+    json_fault fault;
+    *object = safe_json_parse(text, (size_t)bytes, &fault);
+    if (!*object && fault.kind == JSON_OUT_OF_MEMORY)
         return FAIL(ENGINE_ERROR_MEMORY, "out of host memory for %lld bytes of JSON", (long long)bytes);
     if (!*object)
-        return FAIL(ENGINE_ERROR_FILE, "it is truncated, or not JSON: %s, at byte %d", problem.text, problem.position);
+        return FAIL(ENGINE_ERROR_FILE, "it is truncated, or not JSON: %s, at byte %zu", fault.reason, fault.offset);
     return json_is_object(*object) ? ENGINE_OK : FAIL(ENGINE_ERROR_FILE, "it is not a JSON object");
 }
 
