@@ -1,14 +1,22 @@
-scratch_dep = declare_dependency(sources: files('scratch.c'))
+scratch_dep = declare_dependency(sources: files('scratch.c', '../support/command.c'))
 
 # Each program, with the world sizes that it runs at as threads and under mpirun.
 checkpoint_tests = {
+  'commands': [[1], []],
+  'directory': [[1], []],
+  'refusals': [[1, 3], [2]],
   'resume': [[1, 3], [2]],
+  'weights': [[1, 3], [2]],
+  'worlds': [[1], []],
 }
+
+checkpoint_env = {'ZERO_ENGINE': zero_engine_program.full_path(), 'CK_EXCLUDE_TAGS': sanitized ? 'slow' : ''}
 
 foreach name, sizes : checkpoint_tests
   program = executable('test_' + name, 'test_' + name + '.c', dependencies: [ranks_dep, scratch_dep])
   foreach size : sizes[0]
-    test('@0@-@1@'.format(name, size), program, env: {'TEST_RANKS': size.to_string()},
+    test('@0@-@1@'.format(name, size), program, env: checkpoint_env + {'TEST_RANKS': size.to_string()},
+      depends: zero_engine_program,
       workdir: meson.current_source_dir(), suite: ['checkpoint', 'threads'], timeout: 300)
   endforeach
   foreach size : mpi_dep.found() ? sizes[1] : []

@@ -1,5 +1,8 @@
 # The engine's own tests and the GPU's, on the double and on hardware.
-on_a_gpu = {'streams': files('test_streams.c')}
+on_a_gpu = {
+  'resume': files('../checkpoint/test_resume.c', '../checkpoint/scratch.c'),
+  'streams': files('test_streams.c'),
+}
 foreach name : ['precision', 'properties', 'scenarios', 'step', 'timeline', 'traces']
   on_a_gpu += {name: files('../engine/test_@0@.c'.format(name))}
 endforeach

@@ -1,0 +1,208 @@
+/* engine_import and engine_export, against safetensors files that the test reads and writes itself. */
+#include "internal/sizes.h"
+#include "tests/checkpoint/scratch.h"
+#include "tests/support/numbers.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+
+#define BF16 "'bf16': {'enabled': true}, 'zero_optimization': {'stage': 2}"
+
+static const engine_dtype dtypes[] = {ENGINE_FP32, ENGINE_BF16, ENGINE_FP16};
+static const char *const dtype_names[] = {"F32", "BF16", "F16"};
+
+/* The header has ' for ", and no padding. */
+static test_path write_file(const test_path *folder, const char *header, const void *data, size_t data_bytes)
+{
+    uint64_t length = strlen(header);
+    char bytes[2048];
+    memcpy(bytes, &length, 8);
+    for (size_t i = 0; i < length; i++)
+        bytes[8 + i] = (char)(header[i] == '\'' ? '"' : header[i]);
+    memcpy(bytes + 8 + length, data, data_bytes);
+    ranks_barrier();
+    if (ranks_rank() == 0)
+        scratch_write(folder, "in.safetensors", bytes, 8 + length + data_bytes);
+    return scratch_path(folder, "in.safetensors");
+}
+
+static void assert_exported(const test_host *host, size_t tensor, const json_t *entry, const char *data, int type)
+{
+    json_int_t begin, end;
+    const char *dtype;
+    json_t *shape;
+    ck_assert_int_eq(
+        json_unpack((json_t *)entry, "{ss so s[II]}", "dtype", &dtype, "shape", &shape, "data_offsets", &begin, &end),
+        0);
+    int64_t count = host_element_count(host, tensor);
+    ck_assert_str_eq(dtype, dtype_names[type]);
+    ck_assert_int_eq(json_array_size(shape) ? json_integer_value(json_array_get(shape, 0)) : SCALAR,
+                     host->model.tensors[tensor].count);
+    ck_assert_int_eq(end - begin, count * (type ? 2 : 4));
+    float *masters = host_read(host, tensor, ENGINE_MASTER), *weights = host_weights(host, tensor);
+    for (int64_t i = 0; i < count; i++) {
+        float value = element_get(data + begin, dtypes[type], i);
+        assert_quietly(dtypes[type] == ENGINE_FP16
+                           ? fabsf(value - masters[i]) <= fmax(0x1p-11 * fabsf(masters[i]), 0x1p-25)
+                           : value == (type ? weights[i] : masters[i]),
+                       "element %lld of tensor %zu is %.9g", (long long)i, tensor, value);
+    }
+    free(masters), free(weights);
+}
+
+RANK_TEST(an_export_holds_the_masters_in_the_type_asked_for)
+{
+    const host_model model = {
+        TENSORS({70003, .name = "a"}, {0, .name = "b"}, {SCALAR, 1, .name = "c"}, {700, 1, ENGINE_FROZEN, "d"})};
+    test_path folder = scratch_create();
+    test_host host;
+    host_start(&host, &model, BF16);
+    run_fill_weights(&host);
+    uint32_t flags = iteration == 1 ? ENGINE_TRAINABLE_ONLY : 0;
+    assert_ok(engine_export(host.engine, scratch_path(&folder, "live").text, dtypes[iteration], flags));
+    size_t size, saved_size;
+    char *bytes = scratch_read(&folder, "live", &size);
+    uint64_t length;
+    memcpy(&length, bytes, 8);
+    ck_assert_uint_eq(length % 8, 0);
+    json_t *header = json_loadb(bytes + 8, length, 0, NULL);
+    size_t count = model.tensor_count - (flags != 0);
+    ck_assert_uint_eq(json_object_size(header), count + 1);
+    for (size_t tensor = 0; tensor < count; tensor++)
+        assert_exported(&host, tensor, json_object_get(header, model.tensors[tensor].name), bytes + 8 + length,
+                        iteration);
+
+    assert_ok(engine_save(host.engine, folder.text, NULL, 0, 0));
+    if (ranks_rank() == 0) {
+        assert_ok(engine_export_checkpoint(folder.text, scratch_path(&folder, "saved").text, dtypes[iteration], flags));
+        char *saved = scratch_read(&folder, "saved", &saved_size);
+        ck_assert(saved_size == size && memcmp(saved, bytes, size) == 0);
+        free(saved);
+    }
+    json_decref(header);
+    free(bytes);
+    host_stop(&host);
+    scratch_remove(&folder);
+}
+
+RANK_TEST(an_export_in_fp32_is_imported_with_its_bits)
+{
+    test_path folder = scratch_create(), file = scratch_path(&folder, "weights");
+    host_model model = mixed_model;
+    model.tensors[0].count = 70003;
+    test_host from, to;
+    host_start(&from, &model, BF16);
+    run_fill_weights(&from);
+    assert_ok(engine_export(from.engine, file.text, ENGINE_FP32, 0));
+    host_start(&to, &model, "'bf16': {'enabled': true}, 'zero_optimization': {'stage': %d}", iteration);
+    assert_ok(engine_import(to.engine, file.text, 0));
+    ck_assert_uint_eq(host_digest(&to), host_digest(&from));
+    host_stop(&to);
+    host_stop(&from);
+    scratch_remove(&folder);
+}
+
+RANK_TEST(an_import_replaces_the_master_too_from_any_type)
+{
+    static const char *const precisions[] = {BF16, "", "'fp16': {'enabled': true, 'loss_scale': 1}"};
+    test_path folder = scratch_create();
+    for (int type = 0; type < 3; type++) {
+        char header[512];
+        float data[4] = {0};
+        int bytes = type ? 6 : 12;
+        for (int i = 0; i < 3; i++)
+            element_set(data, dtypes[type], i, 5);
+        snprintf(header, sizeof header,
+                 "{'spare':{'dtype':'F4','shape':[2],'data_offsets':[%d,%d]},'__metadata__':{'a':'b'},"
+                 "'t0':{'dtype':'%s','shape':[3],'data_offsets':[0,%d]}}",
+                 bytes, bytes + 1, dtype_names[type], bytes);
+        test_host host;
+        host_start(&host, &(host_model){TENSORS({.count = 3})}, "%s", precisions[iteration]);
+        host_fill(&host, 0, ENGINE_MASTER, 1.001F);
+        assert_ok(engine_import(host.engine, write_file(&folder, header, data, (size_t)bytes + 1).text, 0));
+        host_step_constant(&host, 1);
+        host_assert_all(&host, 4);
+        host_stop(&host);
+    }
+    scratch_remove(&folder);
+}
+
+#define T0 "{'t0':{'dtype':'F32','shape':[2],'data_offsets':[0,8]}"
+#define T1(dtype, shape, offsets) T0 ",'t1':{'dtype':'" dtype "','shape':" shape ",'data_offsets':" offsets "}}"
+
+static const struct {
+    const char *header;
+    size_t data_bytes;
+    const char *cause;
+} bad_files[] = {
+    {T0 "}", 8, "has no tensor \"t1\" (1 of 2 are missing)"},
+    {T0 ",'model.t1':{'dtype':'F32','shape':[2],'data_offsets':[8,16]}}", 16, "the first being \"model.t1\""},
+    {T1("F32", "[2,1]", "[8,16]"), 16, "\"t1\" has the shape [2, 1] there, and [2] in the model"},
+    {T1("I32", "[2]", "[8,16]"), 16, "\"t1\" has the type I32"},
+    {T1("F32", "[2]", "[8,16]"), 15, "is truncated"},
+    {T1("F32", "[2]", "[8,16]"), 17, "is too long"},
+    {T1("F32", "[2]", "[4,12]"), 12, "overlaps another"},
+    {T1("F32", "[2]", "[12,20]"), 20, "has a gap"},
+    {T1("F32", "[2]", "[8,12]"), 12, "take 8 bytes, but data_offsets spans 4"},
+    {T1("F32", "[-2]", "[8,16]"), 16, "an extent of the shape"},
+    {T1("F32", "[4294967296,4294967296]", "[8,8]"), 8, "more than 2^56 elements"},
+    {T0 ",'t0':{}}", 8, "duplicate"},
+    {T0, 8, "not JSON"},
+    {"PK", 8, "is not a safetensors file"},
+};
+
+RANK_TEST(a_bad_import_names_the_cause_and_changes_nothing)
+{
+    static const float fives[] = {5, 5, 5, 5, 5};
+    test_path folder = scratch_create();
+    test_host host;
+    host_start(&host, &(host_model){TENSORS({.count = 2}, {.count = 2})}, BF16);
+    for (size_t i = 0; i < LENGTH_OF(bad_files); i++) {
+        test_path file = write_file(&folder, bad_files[i].header, fives, bad_files[i].data_bytes);
+        assert_fails(engine_import(host.engine, file.text, 0), ENGINE_ERROR_FILE, bad_files[i].cause);
+        assert_contains(engine_last_error(), file.text);
+        host_assert_all(&host, 0);
+    }
+    host_fill(&host, 1, ENGINE_MASTER, 2);
+    assert_ok(engine_import(host.engine, write_file(&folder, T0 "}", fives, 8).text, ENGINE_ALLOW_MISSING));
+    host_assert_near(&host, 0, 5, 0);
+    host_assert_near(&host, 1, 2, 0);
+    host_stop(&host);
+    scratch_remove(&folder);
+}
+
+static void keep_last_line(void *line, engine_log_level level, const char *message)
+{
+    snprintf(line, 1024, "%d %s", (int)level, message);
+}
+
+RANK_TEST(skipped_tensors_and_overflows_are_logged)
+{
+    static const float large[] = {65519, 65520, 1, 1};
+    char line[1024] = "";
+    test_path folder = scratch_create();
+    test_host host;
+    host_start(&host, &(host_model){TENSORS({.count = 2})}, "%s", "");
+    engine_set_log(ENGINE_LOG_NOTE, keep_last_line, line);
+    assert_ok(engine_import(host.engine, write_file(&folder, T1("I32", "[2]", "[8,16]"), large, 16).text, 0));
+    assert_contains(line, "skipped 1 tensor that the model lacks, the first being \"t1\"");
+    ck_assert_int_eq(line[0] - '0', ENGINE_LOG_NOTE);
+    assert_ok(engine_export(host.engine, scratch_path(&folder, "out").text, ENGINE_FP16, 0));
+    assert_contains(line, ": 1 weights are too large for fp16");
+    engine_set_log(ENGINE_LOG_SILENT, NULL, NULL);
+    host_stop(&host);
+    scratch_remove(&folder);
+}
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("weights");
+    TCase *tests = suite_add_case(suite, "weights");
+    tcase_add_loop_test(tests, an_export_holds_the_masters_in_the_type_asked_for, 0, 3);
+    tcase_add_loop_test(tests, an_export_in_fp32_is_imported_with_its_bits, 0, 3);
+    tcase_add_loop_test(tests, an_import_replaces_the_master_too_from_any_type, 0, 3);
+    tcase_add_test(tests, a_bad_import_names_the_cause_and_changes_nothing);
+    if (ranks_size() == 1)
+        tcase_add_test(tests, skipped_tensors_and_overflows_are_logged);
+    return suite;
+}
