@@ -66,14 +66,16 @@ static engine_status highest_below(const char *folder, const name_pattern *patte
     int problem = errno;
     if (listing)
         closedir(listing);
-    return problem ? FAIL(ENGINE_ERROR_FILE, "cannot list %s: %s", folder, strerror(problem)) : ENGINE_OK;
+    return problem ? FAIL(error_of_file(problem), "cannot list %s: %s", folder, strerror(problem)) : ENGINE_OK;
 }
 
-static bool has_entry(const char *folder, const char *name)
+/* If the system will not tell, opening the entry names the cause. */
+static bool may_have_entry(const char *folder, const char *name)
 {
     file_path path;
     struct stat facts;
-    return path_format(&path, "%s/%s", folder, name) == ENGINE_OK && lstat(path.text, &facts) == 0;
+    return path_format(&path, "%s/%s", folder, name) == ENGINE_OK &&
+           (lstat(path.text, &facts) == 0 || (errno != ENOENT && errno != ENOTDIR));
 }
 
 /* Whether the folder's manifest opens as this engine's do. */
@@ -101,17 +103,24 @@ static int remove_entry(DIR *listing, const char *name)
     return unlinkat(dirfd(listing), name, 0) == 0 || errno == ENOENT ? 0 : errno;
 }
 
-/* Removes the engine's files, and the folder if nothing else is in it. The manifest goes last, so that a removal that
- * is cut short is still known and finished by the next. */
+/* The manifest goes last, so that a removal that is cut short is still known and finished by the next. */
+static int remove_entries(DIR *listing, bool is_draft)
+{
+    for (const struct dirent *entry; errno = 0, (entry = readdir(listing));) {
+        bool is_own =
+            number_in(&rank_files, entry->d_name) >= 0 || (is_draft && strcmp(entry->d_name, latest_name) == 0);
+        int problem = is_own ? remove_entry(listing, entry->d_name) : 0;
+        if (problem)
+            return problem;
+    }
+    return errno ? errno : remove_entry(listing, MANIFEST_NAME);
+}
+
+/* Removes the engine's files, and the folder if nothing else is in it. */
 static void remove_folder(const char *folder, bool is_draft)
 {
     DIR *listing = opendir(folder);
-    int problem = listing || errno == ENOENT ? 0 : errno;
-    for (const struct dirent *entry; listing && !problem && (entry = readdir(listing));)
-        if (number_in(&rank_files, entry->d_name) >= 0 || (is_draft && strcmp(entry->d_name, latest_name) == 0))
-            problem = remove_entry(listing, entry->d_name);
-    if (listing && !problem)
-        problem = remove_entry(listing, MANIFEST_NAME);
+    int problem = listing ? remove_entries(listing, is_draft) : errno == ENOENT ? 0 : errno;
     if (listing)
         closedir(listing);
     if (problem)
@@ -196,8 +205,12 @@ static engine_status prune(const char *directory, int64_t keep)
         if (number < 0)
             return ENGINE_OK;
         TRY(path_format(&folder, "%s/%s", directory, name_of(&checkpoints, number).text));
-        if (is_real_folder(folder.text) && is_checkpoint(folder.text) && ++seen > keep)
+        bool is_known = is_real_folder(folder.text) && is_checkpoint(folder.text);
+        if (is_known && ++seen > keep)
             remove_folder(folder.text, false);
+        /* A removal that was cut short after the manifest has left an empty folder, and only such a one goes. */
+        if (!is_known && seen >= keep)
+            rmdir(folder.text);
     }
 }
 
@@ -228,9 +241,9 @@ static engine_status read_pointer(const char *directory, entry_name *name)
 engine_status directory_find_latest(const char *directory, entry_name *name)
 {
     *name = (entry_name){0};
-    if (has_entry(directory, latest_name))
+    if (may_have_entry(directory, latest_name))
         return read_pointer(directory, name);
-    if (has_entry(directory, MANIFEST_NAME) || has_entry(directory, directory_rank_file(0).text))
+    if (may_have_entry(directory, MANIFEST_NAME) || may_have_entry(directory, directory_rank_file(0).text))
         return ENGINE_OK;
     int64_t last;
     TRY(highest_below(directory, &checkpoints, INT64_MAX, &last));

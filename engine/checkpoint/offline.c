@@ -4,6 +4,7 @@
 #include "engine/files/shape.h"
 #include "engine/files/weights_file.h"
 #include "engine/options.h"
+#include "engine/safe_json.h"
 
 #include <sys/stat.h>
 
@@ -84,15 +85,9 @@ static engine_status print_report(const json_t *report, char **text)
 {
     locale_t hosts;
     TRY(plain_locale_enter(&hosts));
-    size_t length = json_dumpb(report, NULL, 0, JSON_INDENT(2));
-    *text = length ? calloc(length + 1, 1) : NULL;
-    bool is_whole = *text && json_dumpb(report, *text, length, JSON_INDENT(2)) == length;
+    *text = safe_json_print(report, JSON_INDENT(2));
     plain_locale_leave(hosts);
-    if (!is_whole) {
-        free(*text);
-        *text = NULL;
-    }
-    return report_status(!is_whole);
+    return report_status(!*text);
 }
 
 engine_status engine_inspect(const char *path, uint32_t flags, char **report)

@@ -28,7 +28,7 @@ static engine_status write_share(checkpoint_save *save, const entry_name *draft,
 {
     file_path folder;
     TRY(path_format(&folder, "%s/%s", save->directory.text, draft->text));
-    if (access(folder.text, F_OK) != 0)
+    if (access(folder.text, F_OK) != 0 && errno == ENOENT)
         return FAIL(ENGINE_ERROR_FILE,
                     "%s, which rank 0 has made, is not there; all ranks must save to one directory, "
                     "on a file system that they share",

@@ -4,7 +4,10 @@
 #include "internal/log.h"
 #include "kernels/convert.h"
 
+#include <dirent.h>
+#include <libgen.h>
 #include <math.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -34,11 +37,39 @@ void weights_file_declare(weights_file *weights, const char *name, const char *s
                     element_count * dtype_bytes(weights->dtype));
 }
 
+static const char partial_mark[] = ".partial-";
+enum { PARTIAL_DIGITS = 16 };
+
+static bool is_partial_of(const char *name, const char *entry)
+{
+    if (strncmp(entry, name, strlen(name)) != 0 ||
+        strncmp(entry + strlen(name), partial_mark, strlen(partial_mark)) != 0)
+        return false;
+    const char *digits = entry + strlen(name) + strlen(partial_mark);
+    return strspn(digits, "0123456789abcdef") == PARTIAL_DIGITS && !digits[PARTIAL_DIGITS];
+}
+
+/* What killed exports to this path have left. One that is still running then fails, and publishes nothing. */
+static void clear_partials(const file_path *path)
+{
+    file_path folder = *path, whole = *path;
+    const char *name = basename(whole.text);
+    DIR *listing = opendir(dirname(folder.text));
+    if (!listing)
+        return;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (is_partial_of(name, entry->d_name))
+            unlinkat(dirfd(listing), entry->d_name, 0);
+    closedir(listing);
+}
+
 engine_status weights_file_begin(weights_file *weights)
 {
     file_path partial;
     TRY(safetensors_finish(&weights->header));
-    TRY(path_format(&partial, "%s.partial-%016llx", weights->path.text, (unsigned long long)path_unique_number()));
+    clear_partials(&weights->path);
+    TRY(path_format(&partial, "%s%s%0*llx", weights->path.text, partial_mark, PARTIAL_DIGITS,
+                    (unsigned long long)path_unique_number()));
     TRY(file_create(partial.text, &weights->partial));
     weights->has_partial = true;
     return file_write(&weights->partial, weights->header.text.bytes, (int64_t)weights->header.text.length);
