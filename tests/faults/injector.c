@@ -73,11 +73,15 @@ bool injector_disarm(void)
     return !was_spared;
 }
 
+const char *injector_struck_call(void)
+{
+    return struck_call ? struck_call : "";
+}
+
 const char *injector_describe(void)
 {
     static _Thread_local char words[128];
     snprintf(words, sizeof words, "rank %d, after fault %d at request %lld%s (%s) of rank %d", ranks_rank(),
-             (int)plan.kind, (long long)plan.turn, plan.lasts ? " and later" : "", struck_call ? struck_call : "?",
-             plan.rank);
+             (int)plan.kind, (long long)plan.turn, plan.lasts ? " and later" : "", injector_struck_call(), plan.rank);
     return words;
 }

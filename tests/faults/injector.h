@@ -10,7 +10,7 @@ typedef enum {
     FAULT_NO_MEMORY,   /* for an allocation, a mapping or a thread */
     FAULT_FILE_ERROR,  /* from any call on a file or folder */
     FAULT_SHORT,       /* a read or write that does only half */
-    FAULT_INTERRUPTED, /* a read or write that a signal ends before it starts */
+    FAULT_INTERRUPTED, /* a call on a file that a signal ends */
     FAULT_KILL,        /* SIGKILL before any call on a file or folder */
 } fault_kind;
 
@@ -32,6 +32,9 @@ void injector_arm(fault planned);
 
 /* Collective. Whether the fault's turn came. */
 bool injector_disarm(void);
+
+/* The name of the first call that the last fault hit in this process, or "". */
+const char *injector_struck_call(void);
 
 /* The last fault in words, for a failed test's message. */
 const char *injector_describe(void);

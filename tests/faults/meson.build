@@ -1,24 +1,28 @@
 # The injector stands in front of malloc, which only the C library's and ASan's allow.
 if not get_option('b_sanitize').contains('thread')
   wrapped = ['strdup', 'mmap64', 'munmap', 'mprotect', 'pthread_create', 'pthread_join', 'hwloc_topology_init',
-    'hwloc_topology_load']
+    'hwloc_topology_load', 'open64', 'write', 'pread64', 'fsync', 'close', 'mkdir', 'rename', 'unlinkat', 'unlink',
+    'rmdir', 'access', 'stat64', 'lstat64', 'fstat64', 'opendir', 'readdir64']
   injector_dep = declare_dependency(
-    link_whole: static_library('injector', 'injector.c', 'ledger.c', 'memory_calls.c', 'trainer.c',
+    link_whole: static_library('injector',
+      'file_calls.c', 'injector.c', 'journal.c', 'keeper.c', 'ledger.c', 'memory_calls.c', 'trainer.c',
       c_args: '-fno-builtin', dependencies: [suite_dep, library_deps]),
     link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped),
     dependencies: ranks_dep,
   )
   # Thousands of engines start, and finding the real machine would take most of their time.
   fault_env = {'HWLOC_SYNTHETIC': 'core:4 pu:1', 'HWLOC_PLUGINS_PATH': ''}
+  # On a busy machine, ranks that spin would wait a time slice for each other.
+  fault_env += {'OMPI_MCA_mpi_yield_when_idle': '1'}
 
-  foreach name : ['allocations']
+  foreach name : ['allocations', 'durability', 'file_faults']
     program = executable('test_' + name, 'test_' + name + '.c', dependencies: injector_dep)
     foreach size : ['1', '2']
-      test(name + '-' + size, program, env: fault_env + {'TEST_RANKS': size},
+      test(name.replace('_', '-') + '-' + size, program, env: fault_env + {'TEST_RANKS': size},
         workdir: meson.current_source_dir(), suite: 'faults', timeout: 300)
     endforeach
-    if mpi_dep.found()
-      test(name + '-mpi-2', mpirun, args: mpirun_args + ['-n', '2', program.full_path()], depends: program,
+    if mpi_dep.found() and name != 'durability'
+      test(name.replace('_', '-') + '-mpi-2', mpirun, args: mpirun_args + ['-n', '2', program.full_path()], depends: program,
         env: fault_env + mpi_env, workdir: meson.current_source_dir(), suite: ['faults', 'mpi'], timeout: 300,
         is_parallel: false)
     endif

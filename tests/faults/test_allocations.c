@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 static const char overrides[] = "{\"zero_optimization\": {\"stage\": 2, \"cpu_offload\": true}, "
-                                "\"zero_engine\": {\"threads\": 2, \"timeline\": \"/dev/null\"}}";
+                                "\"zero_engine\": {\"threads\": 2, \"async_save\": true, \"timeline\": \"/dev/null\"}}";
 
 typedef struct {
     engine_status status;

@@ -62,16 +62,28 @@ engine_status trainer_step(engine_t *engine)
     return engine_step(engine);
 }
 
+static engine_status add_field(engine_t *engine, engine_field field, uint64_t *digest)
+{
+    float values[TRAINER_ELEMENTS];
+    for (size_t tensor = 0; tensor < TRAINER_TENSORS; tensor++) {
+        TRY(engine_read(engine, tensor, field, 0, TRAINER_ELEMENTS, values));
+        *digest = digest_floats(*digest, values, TRAINER_ELEMENTS);
+    }
+    return ENGINE_OK;
+}
+
+engine_status trainer_digest_masters(engine_t *engine, uint64_t *digest)
+{
+    *digest = 0;
+    return add_field(engine, ENGINE_MASTER, digest);
+}
+
 engine_status trainer_digest(engine_t *engine, uint64_t *digest)
 {
     engine_state state = {.size = sizeof state};
     TRY(engine_query(engine, &state));
     *digest = (uint64_t)state.updates;
-    float values[TRAINER_ELEMENTS];
-    for (size_t tensor = 0; tensor < TRAINER_TENSORS; tensor++)
-        for (engine_field field = ENGINE_MASTER; field <= ENGINE_MOMENT2; field++) {
-            TRY(engine_read(engine, tensor, field, 0, TRAINER_ELEMENTS, values));
-            *digest = digest_floats(*digest, values, TRAINER_ELEMENTS);
-        }
+    for (engine_field field = ENGINE_MASTER; field <= ENGINE_MOMENT2; field++)
+        TRY(add_field(engine, field, digest));
     return ENGINE_OK;
 }

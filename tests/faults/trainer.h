@@ -14,7 +14,8 @@ communicator *trainer_ranks(void);
 engine_status trainer_start(communicator *ranks, const char *config_path, const char *config_json, engine_t **engine);
 engine_status trainer_step(engine_t *engine);
 
-/* Of the masters, the moments and the number of updates. */
+/* Of the masters alone, and with the moments and the number of updates. */
+engine_status trainer_digest_masters(engine_t *engine, uint64_t *digest);
 engine_status trainer_digest(engine_t *engine, uint64_t *digest);
 
 #endif
