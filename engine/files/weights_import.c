@@ -1,4 +1,5 @@
 #include "engine/config/encoding.h"
+#include "engine/files/json_values.h"
 #include "engine/files/shape.h"
 #include "engine/files/weights.h"
 #include "engine/files/weights_file.h"
@@ -19,15 +20,15 @@ typedef struct {
     float *values;
 } import_work;
 
-static engine_status check_entry(const char *path, const engine_param *param, safetensors_entry entry)
+static engine_status check_entry(const engine_param *param, safetensors_entry entry)
 {
     shape_text in_file = shape_of_json(entry.shape), in_model = shape_of_param(param);
     if (strcmp(in_file.text, in_model.text) != 0)
-        return FAIL(ENGINE_ERROR_FILE, "%s: \"%s\" has the shape %s there, and %s in the model", path, param->name,
-                    in_file.text, in_model.text);
+        return FAIL(ENGINE_ERROR_FILE, "\"%s\" has the shape %s there, and %s in the model", param->name, in_file.text,
+                    in_model.text);
     if (!safetensors_dtype_of(entry.dtype))
-        return FAIL(ENGINE_ERROR_FILE, "%s: \"%s\" has the type %.20s; F32, F16 and BF16 can be imported", path,
-                    param->name, entry.dtype);
+        return FAIL(ENGINE_ERROR_FILE, "\"%s\" has the type %.20s; F32, F16 and BF16 can be imported", param->name,
+                    entry.dtype);
     return ENGINE_OK;
 }
 
@@ -55,7 +56,7 @@ static engine_status match_tensors(import_work *work, const char *path, uint32_t
         safetensors_entry entry = safetensors_find(&work->file, param->name);
         work->is_present[tensor] = entry.shape != NULL;
         if (entry.shape)
-            TRY(check_entry(path, param, entry));
+            TRY(json_values_within(check_entry(param, entry), "%s", path));
         else if (missing_count++ == 0)
             missing = param->name;
     }
