@@ -4,6 +4,7 @@
 #include "internal/allocate.h"
 #include "kernels/spans.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 #include <xxhash.h>
@@ -52,6 +53,8 @@ static engine_status read_scaler(const json_t *object, loss_scaler *scaler)
     READ(count, object, "clean_steps", &scaler->clean_steps);
     READ(count, object, "steps_since_change", &scaler->steps_since_change);
     READ(count, object, "overflows_since_change", &scaler->overflows_since_change);
+    if (scaler->is_dynamic && (scaler->scale < FLT_MIN || scaler->scale > FLT_MAX))
+        return FAIL(ENGINE_ERROR_FILE, "scale is outside the range of a float");
     return isfinite(scaler->scale) && scaler->scale > 0 ? ENGINE_OK : FAIL(ENGINE_ERROR_FILE, "scale is not above 0");
 }
 
@@ -161,11 +164,19 @@ static engine_status read_piece(manifest *contents, const json_t *row, size_t fi
     return piece->count > 0 ? append_extent(contents, file, &piece->place) : FAIL(ENGINE_ERROR_FILE, "it is empty");
 }
 
+static bool is_plain_name(const char *name)
+{
+    for (const char *byte = name; *byte; byte++)
+        if (*byte == '/' || (unsigned char)*byte < ' ' || *byte == 0x7F)
+            return false;
+    return *name && *name != '.';
+}
+
 static engine_status read_file(manifest *contents, const json_t *object, size_t index)
 {
     saved_file *file = &contents->files[index];
     READ(string, object, "name", &file->name);
-    if (!*file->name || *file->name == '.' || strchr(file->name, '/'))
+    if (!is_plain_name(file->name))
         return FAIL(ENGINE_ERROR_FILE, "\"%.200s\" is not a plain name in the checkpoint's own folder", file->name);
     TRY(json_values_within(read_extent(contents, json_object_get(object, "header"), index, &file->header), "header"));
     const json_t *rows = json_object_get(object, "pieces");
