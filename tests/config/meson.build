@@ -7,10 +7,6 @@ endforeach
 
 fs = import('fs')
 
-test('config-fuzz-seeds',
-  executable('test_fuzz_seeds', 'test_fuzz_seeds.c', 'fuzz_target.c', dependencies: [main_dep, internal_dep]),
-  workdir: meson.current_source_dir() / 'seeds', suite: 'config', timeout: 300)
-
 check_program_dep = declare_dependency(sources: files('program.c', '../support/command.c'), dependencies: jansson_dep)
 check_program_env = {'ZERO_ENGINE': zero_engine_program.full_path()}
 test('config-check', executable('test_check', 'test_check.c', dependencies: [config_test_deps, check_program_dep]),

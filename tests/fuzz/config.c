@@ -1,7 +1,8 @@
-#include "tests/config/fuzz_target.h"
-
+/* The config reader. The bytes up to the first "@@" are the file, and those after it are config_json. After a leading
+ * "!", each pair of bytes picks a key and a value instead. */
 #include "engine/config/keys.h"
 #include "internal/sizes.h"
+#include "tests/fuzz/target.h"
 
 #include <jansson.h>
 #include <stdio.h>
@@ -9,20 +10,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#define REQUIRE(promise) ((promise) ? (void)0 : give_up(#promise))
-
-static _Noreturn void give_up(const char *promise)
-{
-    fprintf(stderr, "broken: %s\nlast error: %s\n", promise, engine_last_error());
-    abort();
-}
-
-static void take_line(void *context, engine_log_level level, const char *message)
-{
-    (void)context, (void)level;
-    REQUIRE(*message && !strchr(message, '\n'));
-}
 
 /* Whether engine_initialize would take the config, going by the report. */
 static bool report_says_it_loads(const config_request *request)
@@ -42,17 +29,18 @@ static bool report_says_it_loads(const config_request *request)
     return usable;
 }
 
-static void read_both_ways(const config_request *request)
+static bool read_both_ways(const config_request *request)
 {
     engine_config config;
     bool loads = config_load(request, &config) == ENGINE_OK;
     REQUIRE(loads || (*engine_last_error() && !strchr(engine_last_error(), '\n')));
     REQUIRE(loads == report_says_it_loads(request));
     if (!loads)
-        return;
+        return false;
     REQUIRE(config.zero.stage >= 0 && config.zero.stage <= 2);
     REQUIRE(config.micro_batch_size >= 1 && config.accumulation_steps >= 1);
     REQUIRE(config.optimizer.lr >= 0 && config.optimizer.groups.count <= MAX_PARAM_GROUPS);
+    return true;
 }
 
 static json_t *value_for(const config_key *key, uint8_t pick)
@@ -110,7 +98,7 @@ static char *config_from_picks(const uint8_t *picks, size_t count)
     return text;
 }
 
-static void read_sources(const uint8_t *data, size_t size)
+static bool read_sources(const uint8_t *data, size_t size)
 {
     const uint8_t *mark = memmem(data, size, "@@", 2);
     size_t file_bytes = mark ? (size_t)(mark - data) : size;
@@ -120,22 +108,19 @@ static void read_sources(const uint8_t *data, size_t size)
     REQUIRE(file >= 0 && write(file, data, file_bytes) == (ssize_t)file_bytes);
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", file);
-    read_both_ways(&(config_request){.path = mark == data ? NULL : path,
-                                     .json = json,
-                                     .host_dtypes = ENGINE_FP32 | ENGINE_BF16 | ENGINE_FP16,
-                                     .world_size = (int)(size % 3)});
+    bool loads = read_both_ways(&(config_request){.path = mark == data ? NULL : path,
+                                                  .json = json,
+                                                  .host_dtypes = ENGINE_FP32 | ENGINE_BF16 | ENGINE_FP16,
+                                                  .world_size = (int)(size % 3)});
     close(file);
     free(json);
+    return loads;
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+bool target_accepts(const uint8_t *data, size_t size)
 {
-    engine_set_log(ENGINE_LOG_NOTE, take_line, NULL);
     char *built = size > 0 && data[0] == '!' ? config_from_picks(data + 1, size - 1) : NULL;
-    if (built)
-        read_sources((const uint8_t *)built, strlen(built));
-    else
-        read_sources(data, size);
+    bool loads = built ? read_sources((const uint8_t *)built, strlen(built)) : read_sources(data, size);
     free(built);
-    return 0;
+    return loads;
 }
