@@ -3,8 +3,6 @@
 #include "bench/gpu/compute.h"
 
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 void comparison_record(comparison *times, int round, double engine_seconds, double yardstick_seconds)
 {
@@ -14,22 +12,9 @@ void comparison_record(comparison *times, int round, double engine_seconds, doub
     times->yardstick_seconds[round] = yardstick_seconds;
 }
 
-static int by_value(const void *left, const void *right)
-{
-    return (*(const double *)left > *(const double *)right) - (*(const double *)left < *(const double *)right);
-}
-
-spread comparison_spread(const double values[ROUNDS])
-{
-    double sorted[ROUNDS];
-    memcpy(sorted, values, sizeof sorted);
-    qsort(sorted, ROUNDS, sizeof sorted[0], by_value);
-    return (spread){sorted[ROUNDS / 4], sorted[ROUNDS / 2], sorted[3 * ROUNDS / 4]};
-}
-
 static void print_side(const char *name, const double seconds[ROUNDS], double bytes)
 {
-    spread time = comparison_spread(seconds);
+    spread time = spread_of(seconds, ROUNDS);
     printf("  %-22s %9.3f ms (%.3f to %.3f)", name, 1e3 * time.median, 1e3 * time.lower_quartile,
            1e3 * time.upper_quartile);
     if (bytes > 0)
@@ -43,7 +28,7 @@ bool comparison_report(const comparison *times, const char *engine_name, const c
     double ratios[ROUNDS];
     for (int round = 0; round < ROUNDS; round++)
         ratios[round] = times->yardstick_seconds[round] / times->engine_seconds[round];
-    spread speed = comparison_spread(ratios);
+    spread speed = spread_of(ratios, ROUNDS);
     bool met = speed.median >= aim;
     print_side(engine_name, times->engine_seconds, bytes);
     print_side(yardstick_name, times->yardstick_seconds, bytes);

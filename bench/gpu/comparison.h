@@ -2,6 +2,8 @@
 #ifndef BENCH_GPU_COMPARISON_H
 #define BENCH_GPU_COMPARISON_H
 
+#include "bench/spread.h"
+
 #include <stdbool.h>
 
 /* Rounds count from -WARM_UP_ROUNDS, and those below 0 are dropped. */
@@ -11,13 +13,7 @@ typedef struct {
     double engine_seconds[ROUNDS], yardstick_seconds[ROUNDS];
 } comparison;
 
-typedef struct {
-    double lower_quartile, median, upper_quartile;
-} spread;
-
 void comparison_record(comparison *times, int round, double engine_seconds, double yardstick_seconds);
-
-spread comparison_spread(const double values[ROUNDS]);
 
 /* Prints both sides, with their rates unless `bytes` is 0, and the verdict. Returns whether the aim was missed. */
 bool comparison_report(const comparison *times, const char *engine_name, const char *yardstick_name, double bytes,

@@ -1,5 +1,6 @@
 # The tests build these too, against their double of CUDA.
 gpu_bench_sources = files('comparison.c', 'main.c', 'overlap.c', 'trainer.c', 'transfers.c', 'update.c')
+gpu_bench_sources += spread_source
 gpu_bench_double_compute = files('compute_double.c')
 
 if cuda_dep.found()

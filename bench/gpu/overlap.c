@@ -19,7 +19,7 @@ static engine_status time_bare_update(trainer *host, double *median_seconds)
         TRY(engine_synchronize(host->engine));
         seconds[round < 0 ? 0 : round] = clock_seconds() - start;
     }
-    *median_seconds = comparison_spread(seconds).median;
+    *median_seconds = spread_of(seconds, ROUNDS).median;
     return ENGINE_OK;
 }
 

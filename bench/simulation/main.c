@@ -1,5 +1,6 @@
 /* A simulation: the real schedule and the real CPU update, against the tests' double of a GPU, whose copies and
  * kernels only take modelled times. It shows what the schedule hides, and says nothing of any GPU's speed. */
+#include "bench/spread.h"
 #include "bench/update/shapes.h"
 #include "internal/clock.h"
 #include "internal/error.h"
@@ -52,13 +53,8 @@ static engine_status train_one_step(engine_t *engine, const host *trainer)
     return engine_step(engine);
 }
 
-static int by_value(const void *left, const void *right)
-{
-    return (*(const double *)left > *(const double *)right) - (*(const double *)left < *(const double *)right);
-}
-
-/* `exposed` gets each step's time beyond the host's own, in rising order. */
-static engine_status measure(const host *trainer, schedule kind, double exposed[STEPS], engine_timings *timings)
+/* `exposed` gets the steps' time beyond the host's own. */
+static engine_status measure(const host *trainer, schedule kind, spread *exposed, engine_timings *timings)
 {
     char config[320];
     snprintf(config, sizeof config,
@@ -76,10 +72,11 @@ static engine_status measure(const host *trainer, schedule kind, double exposed[
     engine_t *engine;
     TRY(engine_initialize(&options, &engine));
     engine_status status = ENGINE_OK;
+    double seconds[STEPS] = {0};
     for (int step = -WARM_UP_STEPS; step < STEPS && status == ENGINE_OK; step++) {
         double start = clock_seconds();
         status = train_one_step(engine, trainer);
-        exposed[step < 0 ? 0 : step] = clock_seconds() - start - trainer->forward_seconds - trainer->backward_seconds;
+        seconds[step < 0 ? 0 : step] = clock_seconds() - start - trainer->forward_seconds - trainer->backward_seconds;
     }
     engine_state state = {.size = sizeof state};
     if (status == ENGINE_OK && engine_query(engine, &state) == ENGINE_OK && state.updates != WARM_UP_STEPS + STEPS)
@@ -87,7 +84,7 @@ static engine_status measure(const host *trainer, schedule kind, double exposed[
     if (status == ENGINE_OK)
         status = engine_query_timings(engine, timings);
     engine_destroy(engine);
-    qsort(exposed, STEPS, sizeof exposed[0], by_value);
+    *exposed = spread_of(seconds, STEPS);
     return status;
 }
 
@@ -96,8 +93,9 @@ static engine_status simulate(const char *name, const model_shapes *model, cudaS
     static const char *const names[] = {"no overlap", "ENGINE_OVERLAP_UPDATE", "and delayed_update"};
     host trainer = {model, stream, 0, 0};
     engine_timings alone = {.size = sizeof alone}, timings = {.size = sizeof timings};
-    double exposed[STEPS], unhidden = 0;
-    TRY(measure(&trainer, NO_OVERLAP, exposed, &alone));
+    spread exposed;
+    double unhidden = 0;
+    TRY(measure(&trainer, NO_OVERLAP, &exposed, &alone));
     trainer.forward_seconds = 1.5 * (alone.update + alone.copy_to_device);
     trainer.backward_seconds = 2 * trainer.forward_seconds;
     printf("\nSimulation of %s. Alone: copy to host %.3f s, sum %.3f s, update %.3f s, copy to device %.3f s.\n"
@@ -105,13 +103,13 @@ static engine_status simulate(const char *name, const model_shapes *model, cudaS
            name, alone.copy_to_host, alone.reduce, alone.update, alone.copy_to_device, trainer.forward_seconds,
            trainer.backward_seconds);
     for (schedule kind = NO_OVERLAP; kind <= DELAYED; kind++) {
-        TRY(measure(&trainer, kind, exposed, &timings));
-        unhidden = kind == NO_OVERLAP ? exposed[STEPS / 2] : unhidden;
-        printf("  %-22s exposed %.4f s (quartiles %.4f to %.4f), hidden %3.0f%%\n", names[kind], exposed[STEPS / 2],
-               exposed[STEPS / 4], exposed[3 * STEPS / 4], 100 * (1 - exposed[STEPS / 2] / unhidden));
+        TRY(measure(&trainer, kind, &exposed, &timings));
+        unhidden = kind == NO_OVERLAP ? exposed.median : unhidden;
+        printf("  %-22s exposed %.4f s (quartiles %.4f to %.4f), hidden %3.0f%%\n", names[kind], exposed.median,
+               exposed.lower_quartile, exposed.upper_quartile, 100 * (1 - exposed.median / unhidden));
         if (kind == OVERLAP && aim > 0)
             printf("  %-22s the aim of %.0f%% is %s\n", "", 100 * aim,
-                   1 - exposed[STEPS / 2] / unhidden >= aim ? "met" : "MISSED");
+                   1 - exposed.median / unhidden >= aim ? "met" : "MISSED");
     }
     return ENGINE_OK;
 }

@@ -1,2 +1,3 @@
-benchmark('simulation', executable('bench-simulation', 'main.c', '../update/shapes.c', dependencies: double_dep),
+benchmark('simulation',
+  executable('bench-simulation', 'main.c', '../update/shapes.c', spread_source, dependencies: double_dep),
   timeout: 600, verbose: true)

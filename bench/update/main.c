@@ -1,4 +1,6 @@
 /* Times engine_step against the bare loop, turn by turn on the engine's own workers, for each instruction set. */
+#include "bench/spread.h"
+#include "bench/update/backward.h"
 #include "bench/update/bare_loop.h"
 #include "bench/update/shapes.h"
 #include "engine/instance.h"
@@ -15,32 +17,11 @@ static const char config[] = "{\"optimizer\": {\"type\": \"AdamW\", \"params\": 
                              " \"bf16\": {\"enabled\": true}, \"gradient_clipping\": 1,"
                              " \"zero_optimization\": {\"stage\": 2, \"offload_optimizer\": {\"device\": \"cpu\"}}}";
 
-/* Returns once the norm is known, so that the step is the update alone. */
-static engine_status backward(engine_t *engine, const model_shapes *model, uint32_t seed)
-{
-    TRY(engine_backward_begin(engine, 0, NULL));
-    for (size_t tensor = model->count; tensor-- > 0;) {
-        const engine_param *param = &model->params[tensor];
-        TRY(engine_backward_block(engine, param->block));
-        uint16_t *gradient = engine_gradient(engine, tensor, ENGINE_OVERWRITE);
-        /* Either sign, from 2^-9 to 2^-7: a norm far above the limit. */
-        for (uint32_t i = 0, count = (uint32_t)(param->shape[0] * param->shape[1]); i < count; i++)
-            gradient[i] = (uint16_t)(0x3B00 | ((i + seed) * 2654435761U >> 16 & 0x80FF));
-    }
-    TRY(engine_backward_end(engine, 0, 1));
-    return engine_query(engine, &(engine_state){.size = sizeof(engine_state)});
-}
-
-static int by_value(const void *left, const void *right)
-{
-    return (*(const double *)left > *(const double *)right) - (*(const double *)left < *(const double *)right);
-}
-
 static engine_status measure(engine_t *engine, const model_shapes *model, bare_loop *loop, const char *name)
 {
     double update[ROUNDS], bare[ROUNDS], ratio[ROUNDS];
     for (int round = -WARM_UP_ROUNDS; round < ROUNDS; round++) {
-        TRY(backward(engine, model, (uint32_t)round));
+        TRY(backward_with_noise(engine, model, (uint32_t)round));
         double start = clock_seconds();
         TRY(engine_step(engine));
         double middle = clock_seconds();
@@ -52,13 +33,12 @@ static engine_status measure(engine_t *engine, const model_shapes *model, bare_l
     }
     if (engine->updates != WARM_UP_ROUNDS + ROUNDS || engine->summary.norm <= 1)
         return FAIL(ENGINE_ERROR_ORDER, "a step was skipped or not clipped, so the times mean nothing");
-    qsort(update, ROUNDS, sizeof update[0], by_value);
-    qsort(bare, ROUNDS, sizeof bare[0], by_value);
-    qsort(ratio, ROUNDS, sizeof ratio[0], by_value);
+    spread speed = spread_of(ratio, ROUNDS);
+    double bare_seconds = spread_of(bare, ROUNDS).median;
     printf("%-7s %7d %9.4f s %9.4f s %6.1f GB/s   %.2f (%.2f to %.2f)\n", name, loop->cpu->worker_count,
-           update[ROUNDS / 2], bare[ROUNDS / 2],
-           BARE_LOOP_BYTES * 1e-9 * (double)model->element_count / bare[ROUNDS / 2], ratio[ROUNDS / 2],
-           ratio[ROUNDS / 4], ratio[3 * ROUNDS / 4]);
+           spread_of(update, ROUNDS).median, bare_seconds,
+           BARE_LOOP_BYTES * 1e-9 * (double)model->element_count / bare_seconds, speed.median, speed.lower_quartile,
+           speed.upper_quartile);
     return ENGINE_OK;
 }
 

@@ -1,2 +1,3 @@
-benchmark('update', executable('bench-update', 'bare_loop.c', 'main.c', 'shapes.c', dependencies: internal_dep),
+benchmark('update',
+  executable('bench-update', 'backward.c', 'bare_loop.c', 'main.c', 'shapes.c', spread_source, dependencies: internal_dep),
   timeout: 600, verbose: true)

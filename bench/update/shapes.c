@@ -46,3 +46,10 @@ void shapes_of_equal_blocks(model_shapes *model, uint32_t block_count)
     for (uint32_t block = 0; block < block_count; block++)
         add_tensor(model, block, 2048, 2048);
 }
+
+void shapes_of_ten_blocks(model_shapes *model, int64_t element_count)
+{
+    *model = (model_shapes){0};
+    for (uint32_t block = 0; block < 10; block++)
+        add_tensor(model, block, (int)(element_count / 10000), 1000);
+}

@@ -19,4 +19,7 @@ void shapes_of_gpt2(model_shapes *model);
 /* One tensor of 2048 by 2048 in each. */
 void shapes_of_equal_blocks(model_shapes *model, uint32_t block_count);
 
+/* One tensor in each. The count is a multiple of 10,000. */
+void shapes_of_ten_blocks(model_shapes *model, int64_t element_count);
+
 #endif
