@@ -25,3 +25,9 @@ foreach name, sizes : checkpoint_tests
       suite: ['checkpoint', 'mpi'], timeout: 300, is_parallel: false)
   endforeach
 endforeach
+
+# Sanitizers have memory of their own.
+if not sanitized
+  test('peak-memory', executable('test_peak_memory', 'test_peak_memory.c', dependencies: [main_dep, peak_memory_dep]),
+    suite: 'checkpoint', timeout: 300)
+endif
