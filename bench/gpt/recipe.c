@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 
 /* A safetensors file does not tell its heads. Every published GPT-2 has heads of this width. */
 enum { GPT2_HEAD_WIDTH = 64 };
@@ -71,6 +72,12 @@ static bool choose_new_shape(const model_shape *given, const text_t *text, model
 
 static bool choose_initial_shape(const char *path, const model_shape *given, const text_t *text, model_shape *shape)
 {
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        return FAIL(
+            "--init %s is a directory; give a file, such as its model.safetensors, or what `zero-engine export` "
+            "makes of a checkpoint",
+            path);
     if (!read_shape("--init", path, given, text, shape))
         return false;
     if (!given->heads && shape->width % GPT2_HEAD_WIDTH != 0)
