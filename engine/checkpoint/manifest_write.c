@@ -1,7 +1,9 @@
 #include "engine/checkpoint/manifest.h"
+#include "engine/files/json_values.h"
 #include "engine/files/safetensors.h"
 #include "engine/files/shape.h"
 #include "internal/error.h"
+#include "internal/sizes.h"
 
 #include <string.h>
 #include <xxhash.h>
@@ -29,6 +31,8 @@ static void add_settings(json_text *text, const char *lines)
 static void add_progress(json_text *text, const run_progress *progress)
 {
     const loss_scaler *scaler = &progress->scaler;
+    /* A config may ask for more than a manifest holds, and no run uses up either. */
+    int64_t hysteresis = size_min(scaler->hysteresis, JSON_LARGEST_COUNT);
     json_text_add(text, "\"updates\": %lld,\n\"skips_running\": %lld,\n\"loss\": ", (long long)progress->updates,
                   (long long)progress->skips_running);
     json_text_add_number(text, progress->loss);
@@ -43,7 +47,7 @@ static void add_progress(json_text *text, const run_progress *progress)
     json_text_add(text,
                   ", \"dynamic\": %s, \"hysteresis\": %lld, \"clean_steps\": %lld, \"steps_since_change\": %lld, "
                   "\"overflows_since_change\": %lld},\n",
-                  word_for(scaler->is_dynamic), (long long)scaler->hysteresis, (long long)scaler->clean_steps,
+                  word_for(scaler->is_dynamic), (long long)hysteresis, (long long)scaler->clean_steps,
                   (long long)scaler->steps_since_change, (long long)scaler->overflows_since_change);
 }
 

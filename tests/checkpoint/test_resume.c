@@ -212,6 +212,23 @@ RANK_TEST(a_checkpoint_loads_in_any_stage_precision_and_device)
     scratch_remove(&folder);
 }
 
+RANK_TEST(the_extreme_loss_scalers_that_a_config_allows_are_read_back)
+{
+    const char *const scalers[] = {"'hysteresis': 1e18", "'initial_scale_power': 126", "'initial_scale_power': 0",
+                                   "'loss_scale': 3.4e38", "'loss_scale': 1.2e-38"};
+    test_path folder = scratch_create();
+    for (size_t i = 0; i < LENGTH_OF(scalers); i++) {
+        test_host host;
+        host_start(&host, &mixed_model, "'fp16': {'enabled': true, %s}", scalers[i]);
+        uint64_t digest = run_digest(&host);
+        assert_ok(engine_save(host.engine, folder.text, NULL, 0, 0));
+        assert_ok(engine_load(host.engine, folder.text, NULL, NULL));
+        ck_assert_uint_eq(run_digest(&host), digest);
+        host_stop(&host);
+    }
+    scratch_remove(&folder);
+}
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("resume");
@@ -223,5 +240,6 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_save_in_the_background_holds_the_state_of_its_call);
     tcase_add_loop_test(tests, a_failure_in_the_background_is_reported_once_by_the_next_call_that_waits, 0, 3);
     tcase_add_loop_test(tests, a_checkpoint_loads_in_any_stage_precision_and_device, 0, SETTING_COUNT);
+    tcase_add_test(tests, the_extreme_loss_scalers_that_a_config_allows_are_read_back);
     return suite;
 }
