@@ -6,23 +6,27 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 static atomic_int saves_running;
-static pid_t saving_process;
 
 /* A host that saves and then returns from main expects its checkpoint. One that fails may have left the other ranks
  * behind, so it does not wait. */
 static void wait_at_exit(int exit_status, void *unused)
 {
     (void)unused;
-    while (exit_status == 0 && getpid() == saving_process && saves_running > 0)
+    while (exit_status == 0 && saves_running > 0)
         clock_sleep(1e-3);
+}
+
+/* A child has none of its parent's threads, but may start saves of its own. */
+static void forget_saves(void)
+{
+    saves_running = 0;
 }
 
 static void register_at_exit(void)
 {
-    saving_process = getpid();
+    pthread_atfork(NULL, NULL, forget_saves);
     on_exit(wait_at_exit, NULL);
 }
 

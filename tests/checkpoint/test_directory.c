@@ -105,6 +105,9 @@ RANK_TEST(a_save_in_the_background_outlasts_a_change_of_folder_and_the_end_of_ma
     static test_host host;
     const host_model large = {TENSORS({.count = 1 << 18})};
     test_path folder = scratch_create();
+    /* So the exit handler is one that the child inherits. */
+    host_start(&host, &model, "'zero_engine': {'async_save': true}");
+    host_stop(&host);
     pid_t child = fork();
     if (child == 0) {
         host_start(&host, &large, "'zero_engine': {'async_save': true}");
