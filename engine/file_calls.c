@@ -133,5 +133,7 @@ engine_status engine_import(engine_t *engine, const char *path, uint32_t flags)
 engine_status engine_export(engine_t *engine, const char *path, engine_dtype dtype, uint32_t flags)
 {
     TRY(begin(engine, &(file_call){__func__, path, flags, ENGINE_TRAINABLE_ONLY, .dtype = dtype}));
+    engine_status status = engine->ranks->rank == 0 ? directory_check_export_path(path) : ENGINE_OK;
+    TRY(instance_keep_fatal(engine, communicator_share_status(engine->ranks, status)));
     return instance_keep_fatal(engine, weights_export(&engine->params, &engine->fields, path, dtype, flags));
 }

@@ -9,6 +9,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -252,4 +253,18 @@ engine_status directory_find_latest(const char *directory, entry_name *name)
                     MANIFEST_NAME);
     return FAIL(ENGINE_ERROR_FILE, "%s/%s is missing; a checkpoint can be named directly, such as %s/%s", directory,
                 latest_name, directory, name_of(&checkpoints, last).text);
+}
+
+engine_status directory_check_export_path(const char *path)
+{
+    file_path copy;
+    TRY(path_format(&copy, "%s", path));
+    const char *folder = dirname(copy.text), *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    entry_name latest;
+    bool is_taken =
+        strcmp(name, latest_name) == 0
+            ? read_pointer(folder, &latest) == ENGINE_OK
+            : (strcmp(name, MANIFEST_NAME) == 0 || number_in(&rank_files, name) >= 0) && is_checkpoint(folder);
+    return is_taken ? FAIL(ENGINE_ERROR_FILE, "cannot write %s: it belongs to a checkpoint; choose another name", path)
+                    : ENGINE_OK;
 }

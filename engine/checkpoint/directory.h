@@ -24,4 +24,7 @@ void directory_prune(const char *directory, int64_t keep);
 /* The checkpoint that `directory` stands for: the latest in it, or "" if it is a checkpoint itself. */
 engine_status directory_find_latest(const char *directory, entry_name *name);
 
+/* Fails for a path at which an export would replace a part of a checkpoint, or the pointer to one. */
+engine_status directory_check_export_path(const char *path);
+
 #endif

@@ -139,6 +139,7 @@ engine_status engine_export_checkpoint(const char *directory, const char *path, 
     TRY(options_check_file_call(directory, flags, ENGINE_TRAINABLE_ONLY, __func__));
     TRY(options_check_file_call(path, 0, 0, __func__));
     TRY(weights_file_check_dtype(dtype, __func__));
+    TRY(directory_check_export_path(path));
     checkpoint_reader reader;
     weights_file weights = {0};
     engine_status status = open_checkpoint(directory, &reader);

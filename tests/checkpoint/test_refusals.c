@@ -239,6 +239,26 @@ RANK_TEST(ranks_with_different_directories_are_refused)
     end_run(&run);
 }
 
+RANK_TEST(an_export_never_replaces_a_part_of_a_checkpoint)
+{
+    saved_run run;
+    start_run(&run);
+    const char *const parts[] = {"latest", "checkpoint-000001/manifest.json",
+                                 "checkpoint-000001/rank-00000.safetensors"};
+    for (size_t i = 0; i < LENGTH_OF(parts); i++) {
+        test_path path = scratch_path(&run.folder, parts[i]);
+        assert_fails(engine_export(run.host.engine, path.text, ENGINE_FP32, 0), ENGINE_ERROR_FILE,
+                     "belongs to a checkpoint");
+        assert_fails(engine_export_checkpoint(run.folder.text, path.text, ENGINE_FP32, 0), ENGINE_ERROR_FILE,
+                     "belongs to a checkpoint");
+    }
+    const char *const others[] = {NEWEST "model.safetensors", NEWEST "latest", NEWEST "latest",
+                                  "rank-00000.safetensors"};
+    for (size_t i = 0; i < LENGTH_OF(others); i++)
+        assert_ok(engine_export(run.host.engine, scratch_path(&run.folder, others[i]).text, ENGINE_FP32, 0));
+    end_run(&run);
+}
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("refusals");
@@ -249,6 +269,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, another_model_or_optimizer_is_refused_with_the_first_difference);
     tcase_add_test(tests, bad_arguments_and_calls_within_a_step_change_nothing);
     tcase_add_test(tests, a_name_that_no_file_could_hold_is_refused_at_the_start);
+    tcase_add_test(tests, an_export_never_replaces_a_part_of_a_checkpoint);
     if (ranks_size() > 1) {
         tcase_add_loop_test(tests, one_rank_that_saves_while_another_steps_fails_both_with_the_two_calls, 0, 3);
         tcase_add_test(tests, ranks_with_different_directories_are_refused);
