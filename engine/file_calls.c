@@ -96,6 +96,8 @@ static engine_status take_checkpoint(engine_t *engine, checkpoint_load *load)
     TRY(load_apply(load));
     TRY(update_gather(&engine->update));
     resume_from(engine, &load->reader.contents.progress);
+    if (engine->ranks->rank == 0)
+        reader_note_left_out(&load->reader, "they keep their values, so import them");
     free(engine->host_state);
     engine->host_state = load->host_state;
     load->host_state = NULL;

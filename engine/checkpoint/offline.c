@@ -127,6 +127,8 @@ static engine_status export_masters(checkpoint_reader *reader, weights_file *wei
     for (const saved_tensor *tensor = contents->tensors; tensor < contents->tensors + contents->tensor_count; tensor++)
         if (is_exported(tensor, flags))
             weights_file_declare(weights, tensor->name, shape_of_json(tensor->shape).text, tensor->element_count);
+    if (!(flags & ENGINE_TRAINABLE_ONLY))
+        reader_note_left_out(reader, "the export lacks them too");
     TRY(weights_file_begin(weights));
     for (const saved_piece *piece = contents->pieces; piece < contents->pieces + contents->piece_count; piece++)
         if (piece->field == SAVED_MASTER && is_exported(&contents->tensors[piece->tensor], flags))

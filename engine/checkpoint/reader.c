@@ -3,6 +3,7 @@
 #include "engine/files/json_values.h"
 #include "engine/files/weights_file.h"
 #include "internal/allocate.h"
+#include "internal/log.h"
 #include "internal/sizes.h"
 #include "kernels/convert.h"
 
@@ -128,4 +129,17 @@ engine_status reader_read_host_state(checkpoint_reader *reader, char **bytes)
     TRY(ALLOCATE(*bytes, extent.bytes));
     TRY(read_next(reader, extent.offset, *bytes, extent.bytes));
     return end_extent(reader, extent, host_state_words, "");
+}
+
+void reader_note_left_out(const checkpoint_reader *reader, const char *consequence)
+{
+    const manifest *contents = &reader->contents;
+    size_t count = 0;
+    const char *first = NULL;
+    for (const saved_tensor *tensor = contents->tensors; tensor < contents->tensors + contents->tensor_count; tensor++)
+        if (!tensor->is_saved && count++ == 0)
+            first = tensor->name;
+    if (first)
+        log_message(ENGINE_LOG_NOTE, "%s was saved without %zu frozen tensor%s, the first being \"%.200s\"; %s",
+                    reader->folder.text, count, count == 1 ? "" : "s", first, consequence);
 }

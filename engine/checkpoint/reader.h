@@ -35,4 +35,7 @@ engine_status reader_read_piece(checkpoint_reader *reader, const saved_piece *pi
 /* *bytes is to be freed, even if this fails. */
 engine_status reader_read_host_state(checkpoint_reader *reader, char **bytes);
 
+/* Logs the frozen tensors that ENGINE_TRAINABLE_ONLY left out, if any, and what follows from that. */
+void reader_note_left_out(const checkpoint_reader *reader, const char *consequence);
+
 #endif

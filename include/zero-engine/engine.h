@@ -200,7 +200,7 @@ enum { ENGINE_VERIFY = 4 }; /* inspect: read all of a checkpoint, and compare it
  * `zero-engine inspect --json`, for the caller to free(); NULL on error. */
 engine_status engine_inspect(const char *path, uint32_t flags, char **report);
 
-/* Writes what engine_export would have written when the checkpoint was saved. */
+/* Writes what engine_export would have written when the checkpoint was saved, but for tensors that it left out. */
 engine_status engine_export_checkpoint(const char *directory, const char *path, engine_dtype dtype, uint32_t flags);
 
 /* ---- Where the update runs. Neither call needs one on another rank. ---- */

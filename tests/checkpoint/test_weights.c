@@ -189,6 +189,14 @@ RANK_TEST(skipped_tensors_and_overflows_are_logged)
     ck_assert_int_eq(line[0] - '0', ENGINE_LOG_NOTE);
     assert_ok(engine_export(host.engine, scratch_path(&folder, "out").text, ENGINE_FP16, 0));
     assert_contains(line, ": 1 weights are too large for fp16");
+    host_stop(&host);
+
+    host_start(&host, &(host_model){TENSORS({.count = 2}, {.count = 2, .flags = ENGINE_FROZEN})}, "%s", "");
+    assert_ok(engine_save(host.engine, folder.text, NULL, 0, ENGINE_TRAINABLE_ONLY));
+    assert_ok(engine_load(host.engine, folder.text, NULL, NULL));
+    assert_contains(line, "without 1 frozen tensor, the first being \"t1\"; they keep their values");
+    assert_ok(engine_export_checkpoint(folder.text, scratch_path(&folder, "out").text, ENGINE_FP32, 0));
+    assert_contains(line, "the export lacks them too");
     engine_set_log(ENGINE_LOG_SILENT, NULL, NULL);
     host_stop(&host);
     scratch_remove(&folder);
