@@ -242,6 +242,12 @@ static engine_status read_pointer(const char *directory, entry_name *name)
 engine_status directory_find_latest(const char *directory, entry_name *name)
 {
     *name = (entry_name){0};
+    struct stat facts;
+    if (stat(directory, &facts) == 0 && !S_ISDIR(facts.st_mode))
+        return FAIL(ENGINE_ERROR_FILE,
+                    "%s is a file; name the directory that was saved to, or a numbered folder in it (a file of weights "
+                    "is for engine_import)",
+                    directory);
     if (may_have_entry(directory, latest_name))
         return read_pointer(directory, name);
     if (may_have_entry(directory, MANIFEST_NAME) || may_have_entry(directory, directory_rank_file(0).text))

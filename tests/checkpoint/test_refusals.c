@@ -126,6 +126,8 @@ RANK_TEST(a_bad_pointer_never_leads_to_another_checkpoint)
 {
     saved_run run;
     start_run(&run);
+    assert_fails(engine_load(run.host.engine, scratch_path(&run.folder, "latest").text, NULL, NULL), ENGINE_ERROR_FILE,
+                 "latest is a file; name the directory");
     const char *const pointers[] = {"", "global_step10", "../checkpoint-000001", "checkpoint-000001/."};
     for (size_t i = 0; i < LENGTH_OF(pointers); i++) {
         write_on_rank_0(&run, "latest", pointers[i], strlen(pointers[i]));
