@@ -15,14 +15,16 @@ if not get_option('b_sanitize').contains('thread')
   # On a busy machine, ranks that spin would wait a time slice for each other.
   fault_env += {'OMPI_MCA_mpi_yield_when_idle': '1'}
 
-  foreach name : ['allocations', 'durability', 'file_faults']
+  # Each program, with the world sizes at which it is too slow for a sanitizer.
+  foreach name, slow_sizes : {'allocations': [], 'durability': ['1', '2'], 'file_faults': ['2']}
     program = executable('test_' + name, 'test_' + name + '.c', dependencies: injector_dep)
     foreach size : ['1', '2']
-      test(name.replace('_', '-') + '-' + size, program, env: fault_env + {'TEST_RANKS': size},
-        workdir: meson.current_source_dir(), suite: 'faults', timeout: 300)
+      test(name.replace('_', '-') + '-' + size, program, env: fault_env + {'TEST_RANKS': size}, timeout: 300,
+        workdir: meson.current_source_dir(), suite: ['faults'] + (size in slow_sizes ? ['slow'] : []))
     endforeach
-    if mpi_dep.found() and name != 'durability'
-      test(name.replace('_', '-') + '-mpi-2', mpirun, args: mpirun_args + ['-n', '2', program.full_path()], depends: program,
+    # Only an engine's start allocates for MPI.
+    if mpi_dep.found() and name == 'allocations'
+      test(name + '-mpi-2', mpirun, args: mpirun_args + ['-n', '2', program.full_path()], depends: program,
         env: fault_env + mpi_env, workdir: meson.current_source_dir(), suite: ['faults', 'mpi'], timeout: 300,
         is_parallel: false)
     endif
