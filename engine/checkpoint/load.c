@@ -2,6 +2,7 @@
 
 #include "engine/files/json_values.h"
 #include "engine/files/shape.h"
+#include "engine/files/weights_file.h"
 #include "internal/allocate.h"
 
 #include <string.h>
@@ -122,6 +123,9 @@ static engine_status take_values(void *context, const saved_piece *piece, int64_
     bool is_lagging = piece->field == SAVED_LAGGING;
     field_range range = {load->tensors[piece->tensor], is_lagging ? ENGINE_MASTER : (engine_field)piece->field, first,
                          count};
+    if (piece->field == SAVED_MASTER)
+        load->overflows +=
+            weights_file_count_overflows(values, count, load->access->held->means.plan->settings.weight_dtype);
     if (range.field == ENGINE_MASTER)
         TRY(fields_move_weights(load->access, range, values, COPY_FROM_HOST));
     return is_lagging ? ENGINE_OK : fields_move_owned(load->access, range, values, COPY_FROM_HOST);
@@ -134,6 +138,7 @@ static engine_status take_share(checkpoint_load *load)
     for (const saved_piece *piece = contents->pieces; piece < contents->pieces + contents->piece_count; piece++)
         if (load->kind.has_field[piece->field] && is_needed(load, piece))
             TRY(reader_read_piece(&load->reader, piece, take_values, load));
+    weights_file_warn_of_overflows(load->reader.folder.text, load->overflows, "train");
     return ENGINE_OK;
 }
 

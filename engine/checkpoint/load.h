@@ -13,6 +13,7 @@ typedef struct {
     checkpoint_reader reader;
     size_t *tensors; /* the engine's number for each of the checkpoint's */
     char *host_state;
+    int64_t overflows; /* among the weights that this rank has read */
 } checkpoint_load;
 
 /* Changes nothing in the engine. */

@@ -19,6 +19,22 @@ engine_status weights_file_check_dtype(engine_dtype dtype, const char *call)
                 (int)dtype);
 }
 
+int64_t weights_file_count_overflows(const float *values, int64_t count, engine_dtype dtype)
+{
+    const float fp16_overflow = 65520;
+    int64_t overflows = 0;
+    for (int64_t i = 0; dtype == ENGINE_FP16 && i < count; i++)
+        overflows += fabsf(values[i]) >= fp16_overflow && isfinite(values[i]);
+    return overflows;
+}
+
+void weights_file_warn_of_overflows(const char *path, int64_t overflows, const char *verb)
+{
+    if (overflows > 0)
+        log_message(ENGINE_LOG_WARNING, "%s: %lld weights are too large for fp16 and became infinite; %s in bf16", path,
+                    (long long)overflows, verb);
+}
+
 engine_status weights_file_create(const char *path, engine_dtype dtype, weights_file *weights)
 {
     *weights = (weights_file){.dtype = dtype};
@@ -77,9 +93,7 @@ engine_status weights_file_begin(weights_file *weights)
 
 engine_status weights_file_append(weights_file *weights, const float *values, int64_t count)
 {
-    const float fp16_overflow = 65520;
-    for (int64_t i = 0; weights->dtype == ENGINE_FP16 && i < count; i++)
-        weights->overflows += fabsf(values[i]) >= fp16_overflow && isfinite(values[i]);
+    weights->overflows += weights_file_count_overflows(values, count, weights->dtype);
     convert_from_floats(values, count, weights->converted, weights->dtype);
     return file_write(&weights->partial, weights->converted, count * dtype_bytes(weights->dtype));
 }
@@ -89,9 +103,7 @@ engine_status weights_file_finish(weights_file *weights)
     TRY(file_finish(&weights->partial));
     TRY(file_publish(weights->partial.path.text, weights->path.text));
     weights->has_partial = false;
-    if (weights->overflows > 0)
-        log_message(ENGINE_LOG_WARNING, "%s: %lld weights are too large for fp16 and became infinite; export in bf16",
-                    weights->path.text, (long long)weights->overflows);
+    weights_file_warn_of_overflows(weights->path.text, weights->overflows, "export");
     return ENGINE_OK;
 }
 

@@ -20,6 +20,10 @@ enum { FILE_CHUNK_ELEMENTS = 1 << 16 };
 
 engine_status weights_file_check_dtype(engine_dtype dtype, const char *call);
 
+/* How many finite values become infinite in `dtype`, where that is fp16. */
+int64_t weights_file_count_overflows(const float *values, int64_t count, engine_dtype dtype);
+void weights_file_warn_of_overflows(const char *path, int64_t overflows, const char *verb);
+
 /* The calls come in this order: each tensor is declared, and then their values are appended in the same order. */
 engine_status weights_file_create(const char *path, engine_dtype dtype, weights_file *weights);
 void weights_file_declare(weights_file *weights, const char *name, const char *shape, int64_t element_count);

@@ -15,9 +15,10 @@ typedef struct {
     fields *access;
     communicator *ranks;
     bool *is_present;      /* for each tensor */
-    safetensors_file file; /* these three on rank 0 */
+    safetensors_file file; /* the rest on rank 0 */
     char *stored;
     float *values;
+    int64_t overflows;
 } import_work;
 
 static engine_status check_entry(const engine_param *param, safetensors_entry entry)
@@ -99,6 +100,8 @@ static engine_status read_chunk(import_work *work, field_range range)
     TRY(file_read(&work->file.file, entry.offset + range.first * dtype_bytes(dtype), work->stored,
                   range.count * dtype_bytes(dtype)));
     convert_to_floats(work->stored, dtype, range.count, work->values);
+    work->overflows +=
+        weights_file_count_overflows(work->values, range.count, work->access->held->means.plan->settings.weight_dtype);
     return ENGINE_OK;
 }
 
@@ -116,6 +119,7 @@ static engine_status import_all(import_work *work, const char *path, uint32_t fl
             TRY(fields_write(work->access, range, work->values));
         }
     }
+    weights_file_warn_of_overflows(path, work->overflows, "train");
     return ENGINE_OK;
 }
 

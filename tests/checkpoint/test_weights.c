@@ -189,6 +189,15 @@ RANK_TEST(skipped_tensors_and_overflows_are_logged)
     ck_assert_int_eq(line[0] - '0', ENGINE_LOG_NOTE);
     assert_ok(engine_export(host.engine, scratch_path(&folder, "out").text, ENGINE_FP16, 0));
     assert_contains(line, ": 1 weights are too large for fp16");
+    assert_ok(engine_save(host.engine, folder.text, NULL, 0, 0));
+    assert_ok(engine_export(host.engine, scratch_path(&folder, "out").text, ENGINE_FP32, 0));
+    host_stop(&host);
+
+    host_start(&host, &(host_model){TENSORS({.count = 2})}, "'fp16': {'enabled': true}");
+    assert_ok(engine_import(host.engine, scratch_path(&folder, "out").text, 0));
+    assert_contains(line, "out: 1 weights are too large for fp16 and became infinite; train in bf16");
+    assert_ok(engine_load(host.engine, folder.text, NULL, NULL));
+    assert_contains(line, "checkpoint-000001: 1 weights are too large for fp16");
     host_stop(&host);
 
     host_start(&host, &(host_model){TENSORS({.count = 2}, {.count = 2, .flags = ENGINE_FROZEN})}, "%s", "");
