@@ -14,19 +14,21 @@ static engine_status count_elements(const engine_param *param, int64_t *count)
 {
     if (param->ndim > ENGINE_MAX_DIMS)
         return FAIL(ENGINE_ERROR_ARGUMENT, "ndim is %u; the most is %d", param->ndim, ENGINE_MAX_DIMS);
+    /* An empty tensor's other axes are bounded too, or no file with it could be read back. */
     double product = 1;
+    bool is_empty = false;
     for (uint32_t i = 0; i < ENGINE_MAX_DIMS; i++) {
         long long extent = param->shape[i];
         if (extent < 0)
             return FAIL(ENGINE_ERROR_ARGUMENT, "shape[%u] is %lld; it cannot be negative", i, extent);
         if (i >= param->ndim && extent > 1)
             return FAIL(ENGINE_ERROR_ARGUMENT, "shape[%u] is %lld, but ndim is %u", i, extent, param->ndim);
-        if (i < param->ndim)
-            product *= (double)extent;
+        is_empty |= i < param->ndim && extent == 0;
+        product *= extent > 0 ? (double)extent : 1;
     }
     if (product > (double)MAX_ELEMENTS)
-        return FAIL(ENGINE_ERROR_ARGUMENT, "its shape has %.3g elements; the most is 2^48", product);
-    *count = (int64_t)product;
+        return FAIL(ENGINE_ERROR_ARGUMENT, "its shape spans %.3g elements; the most is 2^48", product);
+    *count = is_empty ? 0 : (int64_t)product;
     return ENGINE_OK;
 }
 

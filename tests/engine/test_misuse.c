@@ -61,6 +61,8 @@ RANK_TEST(a_bad_parameter_table_is_refused)
     assert_param_refused(shape[1] = INT64_MAX, "2^48");
     assert_param_refused(flags = 4, "unknown flag");
     assert_param_refused(reserved = 1, "reserved");
+    engine_param empty = {.size = sizeof empty, .name = "empty", .shape = {0, INT64_MAX}, .ndim = 2};
+    assert_options_refused(params = &empty, ENGINE_ERROR_ARGUMENT, "2^48");
 }
 
 RANK_TEST(a_model_beyond_the_address_space_is_refused_with_the_bytes_needed)
