@@ -150,6 +150,14 @@ WRAP(int, pthread_join, pthread_t thread, void **result)
     return real_pthread_join(thread, result);
 }
 
+/* The list of exit handlers may grow, and never shrinks. */
+WRAP(int, on_exit, void (*handler)(int, void *), void *argument)
+{
+    int rank = stop_watching(), result = real_on_exit(handler, argument);
+    watched_rank = rank;
+    return result;
+}
+
 /* hwloc does not check its own allocations, so its two large calls fail as a whole. */
 WRAP(int, hwloc_topology_init, hwloc_topology_t *topology)
 {
