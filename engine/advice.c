@@ -49,6 +49,12 @@ static const char *drop_snapshot(zero_settings *settings)
     return "zero_engine.async_save = false";
 }
 
+static const char *narrow_moments(zero_settings *settings)
+{
+    settings->moments = settings->moments == MOMENTS_FP32 ? MOMENTS_BF16 : settings->moments;
+    return "zero_engine.moments = \"bf16\"";
+}
+
 static const char *drop_masters(zero_settings *settings)
 {
     settings->master_weights = false;
@@ -100,9 +106,10 @@ engine_status advice_on_gpu_memory(const partition *layout, const zero_plan *pla
 
 engine_status advice_on_host_memory(const partition *layout, const zero_plan *plan, memory_room room)
 {
-    static const memory_kind host = {plan_host_bytes,
-                                     {shard_gradients, drop_snapshot, drop_delay, drop_overlap, drop_masters},
-                                     ": spread the ranks over more machines"};
+    static const memory_kind host = {
+        plan_host_bytes,
+        {shard_gradients, drop_snapshot, drop_delay, drop_overlap, narrow_moments, drop_masters},
+        ": spread the ranks over more machines"};
     int64_t needed = plan_host_bytes(plan);
     error_record("the engine needs %lld bytes (%.1f GiB) of host memory on each of %d rank%s, and %.1f GiB is free %s",
                  (long long)needed, size_in_gibibytes(needed), room.rank_count, room.rank_count == 1 ? "" : "s",

@@ -38,6 +38,7 @@ zero_settings options_zero_settings(const engine_options *options, const engine_
         .gradient_dtype = options->flags & ENGINE_FP32_GRADIENTS ? ENGINE_FP32 : config->dtype,
         .master_weights = config->master_weights,
         .rule = factors_rule(&config->optimizer),
+        .moments = config->moments,
         .overlap_comm = config->zero.overlap_comm,
         .reduce_bucket_elements = config->zero.reduce_bucket_elements,
         .gather_bucket_elements = config->zero.gather_bucket_elements,

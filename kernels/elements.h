@@ -3,6 +3,7 @@
 #define KERNELS_ELEMENTS_H
 
 #include "kernels/formats.h"
+#include "kernels/moments.h"
 #include "kernels/rules.h"
 
 /* The choices that a loop can make once, for the compiler to drop their branches. */
@@ -10,49 +11,63 @@ typedef struct {
     update_rule rule;
     weight_format format;
     engine_dtype gradient_dtype;
+    moment_format moments;
     bool adjusts_gradient;
 } update_variant;
 
 LANES_FUNCTION update_variant variant_of(const update_span *span, const update_factors *factors)
 {
     bool adjusts = factors->coupled_decay > 0 || factors->gradient_limit > 0;
-    update_variant variant = {factors->rule, span->weights.format, span->gradient_dtype, adjusts};
+    update_variant variant = {factors->rule, span->weights.format, span->gradient_dtype, span->moments.format, adjusts};
     return variant;
 }
 
-/* The variants that get loops of their own: Adam with decoupled decay, in each precision. */
-#define FOR_EACH_COMMON_VARIANT(apply)       \
-    apply(WEIGHTS_BF16_SPLIT, ENGINE_BF16);  \
-    apply(WEIGHTS_BF16_SPLIT, ENGINE_FP32);  \
-    apply(WEIGHTS_FP16_MASTER, ENGINE_FP16); \
-    apply(WEIGHTS_FP16_MASTER, ENGINE_FP32); \
-    apply(WEIGHTS_FP32, ENGINE_FP32)
+/* The variants that get loops of their own, for each format of moments: Adam with decoupled decay, in each precision.
+ */
+#define FOR_EACH_COMMON_VARIANT(apply, moments)       \
+    apply(WEIGHTS_BF16_SPLIT, ENGINE_BF16, moments);  \
+    apply(WEIGHTS_BF16_SPLIT, ENGINE_FP32, moments);  \
+    apply(WEIGHTS_FP16_MASTER, ENGINE_FP16, moments); \
+    apply(WEIGHTS_FP16_MASTER, ENGINE_FP32, moments); \
+    apply(WEIGHTS_FP32, ENGINE_FP32, moments)
 
 LANES_FUNCTION bool variant_equals(update_variant a, update_variant b)
 {
-    return a.rule == b.rule && a.format == b.format && a.gradient_dtype == b.gradient_dtype &&
+    return a.rule == b.rule && a.format == b.format && a.gradient_dtype == b.gradient_dtype && a.moments == b.moments &&
            a.adjusts_gradient == b.adjusts_gradient;
 }
 
-/* An update is this, and then step_at. */
+/* An update is this, moments_store_at and step_at. Only int8 moments have a scale: here the one from before the
+ * update, and there the one that fits the group's new moments. */
 LANES_FUNCTION lanes direction_at(update_variant variant, const update_span *span, const update_factors *factors,
-                                  int64_t index)
+                                  int64_t index, group_scale scale, lanes moments[2])
 {
     lanes gradient = rule_gradient(factors, values_load(span->gradient, variant.gradient_dtype, index));
     if (variant.adjusts_gradient)
         gradient = rule_adjust_gradient(factors, gradient, master_load(variant.format, &span->weights, index));
-
-    lanes moments[2] = {lanes_splat(0), lanes_splat(0)};
-    if (rule_has_moment(variant.rule, 0))
-        moments[0] = lanes_load(span->moments[0] + index);
-    if (rule_has_moment(variant.rule, 1))
-        moments[1] = lanes_load(span->moments[1] + index);
+    moments[0] = moment_load(variant.moments, variant.rule, 0, &span->moments, index, scale);
+    moments[1] = moment_load(variant.moments, variant.rule, 1, &span->moments, index, scale);
     lanes direction = rule_direction(variant.rule, factors, gradient, moments);
-    if (rule_has_moment(variant.rule, 0))
-        floats_store(span->moments[0], index, moments[0]);
-    if (rule_has_moment(variant.rule, 1))
-        floats_store(span->moments[1], index, moments[1]);
+    if (variant.moments == MOMENTS_INT8) {
+        moments[0] = moment_limit(0, moments[0]);
+        moments[1] = moment_limit(1, moments[1]);
+    }
     return direction;
+}
+
+LANES_FUNCTION void moments_store_at(update_variant variant, const update_span *span, int64_t index, group_scale scale,
+                                     const lanes moments[2])
+{
+    if (variant.moments != MOMENTS_FP32) {
+        /* Another key than the weight's, so that the two roundings are independent. */
+        lane_bits noise = noise_at(span->noise_key ^ 0x5BD1E995U, span->first_element + (uint32_t)index);
+        moments_store_narrow(variant.moments, variant.rule, &span->moments, index, moments, noise, scale);
+        return;
+    }
+    if (rule_has_moment(variant.rule, 0))
+        floats_store(span->moments.floats[0], index, moments[0]);
+    if (rule_has_moment(variant.rule, 1))
+        floats_store(span->moments.floats[1], index, moments[1]);
 }
 
 LANES_FUNCTION void step_at(update_variant variant, const update_span *span, const update_factors *factors,
@@ -72,10 +87,12 @@ LANES_FUNCTION void step_at(update_variant variant, const update_span *span, con
 
 /* The master is loaded first, so that a GPU thread has all its loads in flight before it stores. */
 LANES_FUNCTION void update_at(update_variant variant, const update_span *span, const update_factors *factors,
-                              int64_t index)
+                              int64_t index, group_scale old_scale, group_scale new_scale)
 {
-    lanes master = master_load(variant.format, &span->weights, index);
-    step_at(variant, span, factors, index, master, direction_at(variant, span, factors, index));
+    lanes master = master_load(variant.format, &span->weights, index), moments[2];
+    lanes direction = direction_at(variant, span, factors, index, old_scale, moments);
+    moments_store_at(variant, span, index, new_scale, moments);
+    step_at(variant, span, factors, index, master, direction);
 }
 
 LANES_FUNCTION double squares_fold(double sums[SQUARE_SUMS])

@@ -29,21 +29,75 @@ SHARED_FUNCTION int64_t groups_of(int64_t count)
     return (count + GROUP_ELEMENTS - 1) / GROUP_ELEMENTS;
 }
 
+/* Before an update of int8 moments, each group has this in the room of its partial sums. */
+typedef struct {
+    uint32_t largest[SQUARE_SUMS][2];
+} group_scratch;
+
+/* A thread for each column of a group, which finds the largest of its new moments and stores none. */
+static __global__ void largest_kernel(gpu_work work)
+{
+    update_variant variant = variant_of(&work.update, &work.factors);
+    variant.moments = MOMENTS_INT8;
+    FOR_EACH_INDEX (groups_of(work.update.count) * SQUARE_SUMS) {
+        int64_t group = index / SQUARE_SUMS, column = index % SQUARE_SUMS;
+        uint32_t largest[2] = {0, 0};
+        for (int64_t at = group * GROUP_ELEMENTS + column; at < (group + 1) * GROUP_ELEMENTS && at < work.update.count;
+             at += SQUARE_SUMS) {
+            float moments[2];
+            direction_at(variant, &work.update, &work.factors, at, work.update.moments.scales[group], moments);
+            for (int moment = 0; moment < 2; moment++)
+                largest[moment] = bits_max(largest[moment], moment_magnitude(moment, moments[moment]));
+        }
+        for (int moment = 0; moment < 2; moment++)
+            ((group_scratch *)work.partials)[group].largest[column][moment] = largest[moment];
+    }
+}
+
+/* Gives each group its new scale, and leaves the old one in the first row of its scratch. */
+static __global__ void rescale_kernel(gpu_work work)
+{
+    FOR_EACH_INDEX (groups_of(work.update.count)) {
+        group_scratch *scratch = (group_scratch *)work.partials + index;
+        for (int moment = 0; moment < 2; moment++) {
+            uint32_t largest = 0;
+            for (int column = 0; column < SQUARE_SUMS; column++)
+                largest = bits_max(largest, scratch->largest[column][moment]);
+            scratch->largest[0][moment] = work.update.moments.scales[index].bases[moment];
+            work.update.moments.scales[index].bases[moment] = moment_base(moment, largest);
+        }
+    }
+}
+
+static inline __device__ __attribute__((always_inline)) void update_all(update_variant variant, const gpu_work *work)
+{
+    FOR_EACH_INDEX (work->update.count) {
+        group_scale old_scale = {{0, 0}}, new_scale = old_scale;
+        if (variant.moments == MOMENTS_INT8) {
+            const uint32_t *old_bases = ((const group_scratch *)work->partials)[index / GROUP_ELEMENTS].largest[0];
+            old_scale.bases[0] = (uint16_t)old_bases[0];
+            old_scale.bases[1] = (uint16_t)old_bases[1];
+            new_scale = work->update.moments.scales[index / GROUP_ELEMENTS];
+        }
+        update_at(variant, &work->update, &work->factors, index, old_scale, new_scale);
+    }
+}
+
 static __global__ void update_kernel(gpu_work work)
 {
     update_variant variant = variant_of(&work.update, &work.factors);
-#define LOOP_IF(format, gradient_dtype)                                           \
-    do {                                                                          \
-        const update_variant common = {RULE_ADAM, format, gradient_dtype, false}; \
-        if (variant_equals(variant, common)) {                                    \
-            FOR_EACH_INDEX (work.update.count)                                    \
-                update_at(common, &work.update, &work.factors, index);            \
-            return;                                                               \
-        }                                                                         \
+#define LOOP_IF(format, gradient_dtype, moments)                                           \
+    do {                                                                                   \
+        const update_variant common = {RULE_ADAM, format, gradient_dtype, moments, false}; \
+        if (variant_equals(variant, common)) {                                             \
+            update_all(common, &work);                                                     \
+            return;                                                                        \
+        }                                                                                  \
     } while (0)
-    FOR_EACH_COMMON_VARIANT(LOOP_IF);
-    FOR_EACH_INDEX (work.update.count)
-        update_at(variant, &work.update, &work.factors, index);
+    FOR_EACH_COMMON_VARIANT(LOOP_IF, MOMENTS_FP32);
+    FOR_EACH_COMMON_VARIANT(LOOP_IF, MOMENTS_BF16);
+    FOR_EACH_COMMON_VARIANT(LOOP_IF, MOMENTS_INT8);
+    update_all(variant, &work);
 }
 
 static __global__ void sum_kernel(gpu_work work)
@@ -114,7 +168,8 @@ static cudaError_t launch(gpu_queue queue, void (*kernel)(gpu_work), int64_t thr
 
 cudaError_t gpu_load_kernels(gpu_queue queue, exact_sum *sum)
 {
-    void (*const kernels[])(gpu_work) = {update_kernel, sum_kernel, convert_kernel, square_kernel, fold_kernel};
+    void (*const kernels[])(gpu_work) = {largest_kernel, rescale_kernel, update_kernel, sum_kernel,
+                                         convert_kernel, square_kernel,  fold_kernel};
     gpu_work work = no_work();
     work.squares = sum;
     cudaError_t status = cudaSuccess;
@@ -123,12 +178,17 @@ cudaError_t gpu_load_kernels(gpu_queue queue, exact_sum *sum)
     return status;
 }
 
-cudaError_t gpu_update(gpu_queue queue, const update_span *span, const update_factors *factors)
+cudaError_t gpu_update(gpu_queue queue, const update_span *span, const update_factors *factors, double *partials)
 {
     gpu_work work = no_work();
     work.update = *span;
     work.factors = *factors;
-    return launch(queue, update_kernel, span->count, &work);
+    work.partials = partials;
+    int64_t scaled_groups = span->moments.format == MOMENTS_INT8 ? groups_of(span->count) : 0;
+    cudaError_t status = launch(queue, largest_kernel, scaled_groups * SQUARE_SUMS, &work);
+    if (status == cudaSuccess)
+        status = launch(queue, rescale_kernel, scaled_groups, &work);
+    return status == cudaSuccess ? launch(queue, update_kernel, span->count, &work) : status;
 }
 
 cudaError_t gpu_sum(gpu_queue queue, const sum_span *span)

@@ -20,11 +20,11 @@ typedef struct {
  * must not happen in a step. */
 cudaError_t gpu_load_kernels(gpu_queue queue, exact_sum *sum);
 
-cudaError_t gpu_update(gpu_queue queue, const update_span *span, const update_factors *factors);
 cudaError_t gpu_sum(gpu_queue queue, const sum_span *span);
 cudaError_t gpu_convert(gpu_queue queue, const convert_span *span);
 
 /* `partials` has room for SQUARE_SUMS doubles for each group. */
+cudaError_t gpu_update(gpu_queue queue, const update_span *span, const update_factors *factors, double *partials);
 cudaError_t gpu_add_squares(gpu_queue queue, const void *values, engine_dtype dtype, int64_t count, double *partials,
                             exact_sum *sum);
 

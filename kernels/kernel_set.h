@@ -4,7 +4,7 @@
 
 #include "kernels/spans.h"
 
-/* The loops take elements [begin, end), a multiple of lane_count of them. */
+/* The loops take elements [begin, end), a multiple of lane_count of them. With int8 moments, no group is cut. */
 typedef struct kernel_set {
     const char *name;
     int lane_count;

@@ -55,7 +55,8 @@ static unsigned enter_kernel_mode(void)
 void kernels_update(const kernel_set *set, const update_span *span, const update_factors *factors)
 {
     unsigned callers_mode = enter_kernel_mode();
-    int64_t tail = span->count - span->count % set->lane_count;
+    int64_t odd = span->count % set->lane_count;
+    int64_t tail = span->count - (odd && span->moments.format == MOMENTS_INT8 ? span->count % GROUP_ELEMENTS : odd);
     set->update(span, factors, 0, tail);
     kernel_set_scalar.update(span, factors, tail, span->count);
     _mm_setcsr(callers_mode);

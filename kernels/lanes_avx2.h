@@ -47,6 +47,50 @@ LANES_FUNCTION lane_bits bits_load_signed(const int16_t *values)
     return (lane_bits)_mm256_cvtepi16_epi32(_mm_loadu_si128((const void *)values));
 }
 
+LANES_FUNCTION lane_bits bits_load_bytes(const uint8_t *values)
+{
+    return (lane_bits)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)values));
+}
+
+LANES_FUNCTION void bits_store_bytes(uint8_t *values, lane_bits bits)
+{
+    __m128i halves =
+        _mm_packus_epi32(_mm256_castsi256_si128((__m256i)bits), _mm256_extracti128_si256((__m256i)bits, 1));
+    _mm_storel_epi64((void *)values, _mm_packus_epi16(halves, halves));
+}
+
+LANES_FUNCTION lane_bits bits_splat(uint32_t bits)
+{
+    return (lane_bits)_mm256_set1_epi32((int)bits);
+}
+
+LANES_FUNCTION lane_bits bits_max(lane_bits a, lane_bits b)
+{
+    return (lane_bits)_mm256_max_epi32((__m256i)a, (__m256i)b);
+}
+
+LANES_FUNCTION uint32_t bits_largest(lane_bits bits)
+{
+    __m128i four = _mm_max_epi32(_mm256_castsi256_si128((__m256i)bits), _mm256_extracti128_si256((__m256i)bits, 1));
+    __m128i two = _mm_max_epi32(four, _mm_srli_si128(four, 8));
+    return (uint32_t)_mm_cvtsi128_si32(_mm_max_epi32(two, _mm_srli_si128(two, 4)));
+}
+
+LANES_FUNCTION lane_bits bits_unless_zero(lane_bits bits, lane_bits test)
+{
+    return (lane_bits)_mm256_sign_epi32((__m256i)bits, (__m256i)test);
+}
+
+LANES_FUNCTION lanes lanes_at_most(lanes value, float limit)
+{
+    return _mm256_min_ps(value, lanes_splat(limit));
+}
+
+LANES_FUNCTION lanes lanes_at_least(lanes value, float limit)
+{
+    return _mm256_max_ps(value, lanes_splat(limit));
+}
+
 LANES_FUNCTION lane_bits bits_lane_numbers(void)
 {
     return (lane_bits){0, 1, 2, 3, 4, 5, 6, 7};

@@ -47,6 +47,46 @@ LANES_FUNCTION lane_bits bits_load_signed(const int16_t *values)
     return (lane_bits)_mm512_cvtepi16_epi32(_mm256_loadu_si256((const void *)values));
 }
 
+LANES_FUNCTION lane_bits bits_load_bytes(const uint8_t *values)
+{
+    return (lane_bits)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)values));
+}
+
+LANES_FUNCTION void bits_store_bytes(uint8_t *values, lane_bits bits)
+{
+    _mm_storeu_si128((void *)values, _mm512_cvtepi32_epi8((__m512i)bits));
+}
+
+LANES_FUNCTION lane_bits bits_splat(uint32_t bits)
+{
+    return (lane_bits)_mm512_set1_epi32((int)bits);
+}
+
+LANES_FUNCTION lane_bits bits_max(lane_bits a, lane_bits b)
+{
+    return (lane_bits)_mm512_max_epi32((__m512i)a, (__m512i)b);
+}
+
+LANES_FUNCTION uint32_t bits_largest(lane_bits bits)
+{
+    return (uint32_t)_mm512_reduce_max_epi32((__m512i)bits);
+}
+
+LANES_FUNCTION lane_bits bits_unless_zero(lane_bits bits, lane_bits test)
+{
+    return (lane_bits)_mm512_maskz_mov_epi32(_mm512_test_epi32_mask((__m512i)test, (__m512i)test), (__m512i)bits);
+}
+
+LANES_FUNCTION lanes lanes_at_most(lanes value, float limit)
+{
+    return _mm512_min_ps(value, lanes_splat(limit));
+}
+
+LANES_FUNCTION lanes lanes_at_least(lanes value, float limit)
+{
+    return _mm512_max_ps(value, lanes_splat(limit));
+}
+
 LANES_FUNCTION lane_bits bits_lane_numbers(void)
 {
     return (lane_bits){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

@@ -66,6 +66,51 @@ LANES_FUNCTION void bits_store_halves(uint16_t *high, uint16_t *low, lane_bits b
     *low = (uint16_t)bits;
 }
 
+LANES_FUNCTION lane_bits bits_load_bytes(const uint8_t *values)
+{
+    return *values;
+}
+
+/* The bits must fit in 8. */
+LANES_FUNCTION void bits_store_bytes(uint8_t *values, lane_bits bits)
+{
+    *values = (uint8_t)bits;
+}
+
+LANES_FUNCTION lane_bits bits_splat(uint32_t bits)
+{
+    return bits;
+}
+
+/* As signed integers. */
+LANES_FUNCTION lane_bits bits_max(lane_bits a, lane_bits b)
+{
+    return (int32_t)a > (int32_t)b ? a : b;
+}
+
+/* Over the lanes, none of which is negative. */
+LANES_FUNCTION uint32_t bits_largest(lane_bits bits)
+{
+    return bits;
+}
+
+/* Zero where `test`, which is not negative, is zero. */
+LANES_FUNCTION lane_bits bits_unless_zero(lane_bits bits, lane_bits test)
+{
+    return test ? bits : 0;
+}
+
+/* In these two, NaN becomes the limit. */
+LANES_FUNCTION lanes lanes_at_most(lanes value, float limit)
+{
+    return value < limit ? value : limit;
+}
+
+LANES_FUNCTION lanes lanes_at_least(lanes value, float limit)
+{
+    return value > limit ? value : limit;
+}
+
 LANES_FUNCTION lane_bits bits_lane_numbers(void)
 {
     return 0;

@@ -61,6 +61,36 @@ SHARED_FUNCTION bool rule_has_moment(update_rule rule, int moment)
     return rule == RULE_ADAM || rule == RULE_ADAGRAD;
 }
 
+SHARED_FUNCTION int rule_moment_count(update_rule rule)
+{
+    return rule_has_moment(rule, 0) + rule_has_moment(rule, 1);
+}
+
+/* fp32 moments are an array each. Narrow ones lie side by side in one cell for each element; moments.h has the bits. */
+typedef enum { MOMENTS_FP32, MOMENTS_BF16, MOMENTS_INT8 } moment_format;
+
+SHARED_FUNCTION int64_t moment_bytes(moment_format format)
+{
+    return format == MOMENTS_FP32 ? 4 : format == MOMENTS_BF16 ? 2 : 1;
+}
+
+SHARED_FUNCTION int64_t moment_cell_bytes(moment_format format, update_rule rule)
+{
+    return format == MOMENTS_FP32 ? 0 : moment_bytes(format) * rule_moment_count(rule);
+}
+
+/* Of one group's int8 moments. */
+typedef struct {
+    uint16_t bases[2];
+} group_scale;
+
+typedef struct {
+    moment_format format;
+    float *floats[2];
+    void *cells;
+    group_scale *scales;
+} moment_span;
+
 typedef struct {
     update_rule rule;
     float gradient_scale[2]; /* averages, unscales and clips; two factors, as their product may not fit a float */
@@ -74,9 +104,10 @@ typedef struct {
     bool nesterov;
 } update_factors;
 
+/* It starts at a group. */
 typedef struct {
     weight_span weights;
-    float *moments[2];
+    moment_span moments;
     void *gradient;
     engine_dtype gradient_dtype;
     int64_t count;

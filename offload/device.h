@@ -65,12 +65,14 @@ struct device {
     bool ran_out; /* of its own memory */
 };
 
-/* What a GPU needs for itself: room for partial sums there, and a pinned buffer for copies of pageable memory. */
+/* What a GPU needs for itself: room for each lane's partial results there, and a pinned buffer for copies of pageable
+ * memory. */
 enum { GPU_BOUNCE_BYTES = 1 << 20 };
 
 static inline int64_t gpu_scratch_bytes(int64_t longest_span_elements)
 {
-    return longest_span_elements / GROUP_ELEMENTS * SQUARE_SUMS * (int64_t)sizeof(double) + (int64_t)sizeof(exact_sum);
+    return TASK_LANES * (longest_span_elements / GROUP_ELEMENTS) * SQUARE_SUMS * (int64_t)sizeof(double) +
+           (int64_t)sizeof(exact_sum);
 }
 
 /* Runs an urgent task of one phase to its end. */

@@ -203,18 +203,25 @@ static void note_launch(cuda_device *gpu, cudaError_t code)
         gpu->launch_failure = code;
 }
 
+/* The scratch memory holds the sum of squares, and then these for each lane, since the lanes run side by side. */
+static double *partials_of(const cuda_device *gpu, task_lane lane)
+{
+    int64_t lane_bytes = (gpu->scratch.bytes - (int64_t)sizeof(exact_sum)) / TASK_LANES;
+    return (double *)(gpu->scratch.start + sizeof(exact_sum) + lane * lane_bytes);
+}
+
 static void cuda_update(device *self, const update_span *span, const update_factors *factors)
 {
     cuda_device *gpu = (cuda_device *)self;
-    note_launch(gpu, gpu_update(gpu->queue, span, factors));
+    note_launch(gpu, gpu_update(gpu->queue, span, factors, partials_of(gpu, LANE_UPDATE)));
 }
 
 static void cuda_add_squares(device *self, int worker, const void *values, engine_dtype dtype, int64_t count)
 {
     (void)worker;
     cuda_device *gpu = (cuda_device *)self;
-    exact_sum *sum = (exact_sum *)gpu->scratch.start;
-    note_launch(gpu, gpu_add_squares(gpu->queue, values, dtype, count, (double *)(sum + 1), sum));
+    note_launch(gpu, gpu_add_squares(gpu->queue, values, dtype, count, partials_of(gpu, LANE_URGENT),
+                                     (exact_sum *)gpu->scratch.start));
 }
 
 static void cuda_sum(device *self, int worker, const sum_span *span, bool squares)

@@ -20,7 +20,8 @@ static site_bytes count_site(const zero_plan *plan, state_site site, int64_t ele
     int64_t floats = elements * dtype_bytes(ENGINE_FP32);
     return (site_bytes){
         .master = elements * weight_extra_bytes(plan->format),
-        .moments = floats * (rule_has_moment(settings->rule, 0) + rule_has_moment(settings->rule, 1)),
+        .moments = elements * moment_bytes(settings->moments) * rule_moment_count(settings->rule) +
+                   (settings->moments == MOMENTS_INT8 ? elements / GROUP_ELEMENTS * (int64_t)sizeof(group_scale) : 0),
         .gradient = floats * plan->gradient_slots,
         .weights = plan_has_own_weights(plan, site) ? elements * dtype_bytes(settings->weight_dtype) : 0,
     };
@@ -30,8 +31,8 @@ static int64_t count_snapshot(const zero_plan *plan, const partition *layout)
 {
     const zero_settings *settings = &plan->settings;
     int64_t weight_bytes = dtype_bytes(settings->weight_dtype);
-    int64_t moment_count = rule_has_moment(settings->rule, 0) + rule_has_moment(settings->rule, 1);
-    int64_t state_bytes = dtype_bytes(plan_master_dtype(plan)) + moment_count * dtype_bytes(ENGINE_FP32) +
+    int64_t state_bytes = dtype_bytes(plan_master_dtype(plan)) +
+                          rule_moment_count(settings->rule) * dtype_bytes(plan_moment_dtype(plan)) +
                           (settings->delayed ? weight_bytes : 0);
     int64_t frozen_groups = (layout->total_elements - layout->trainable_elements) / GROUP_ELEMENTS;
     return layout->trainable_elements / plan->rank_count * state_bytes +
@@ -80,6 +81,8 @@ static void choose_flow(zero_plan *plan)
     plan->reduced_dtype = plan->home == GRADIENT_IN_PLACE ? settings->gradient_dtype : ENGINE_FP32;
     plan->travel_dtype = plan->sums_locally ? ENGINE_FP32 : settings->gradient_dtype;
     plan->landing_dtype = several ? ENGINE_FP32 : settings->gradient_dtype;
+    if (rule_moment_count(settings->rule) == 0)
+        plan->settings.moments = MOMENTS_FP32;
     if (!several)
         plan->settings.nccl_sum_dtype = 0;
 }

@@ -11,6 +11,7 @@ typedef struct {
     engine_dtype weight_dtype, gradient_dtype;
     bool master_weights;
     update_rule rule;
+    moment_format moments;
     bool overlap_comm;
     int64_t reduce_bucket_elements, gather_bucket_elements;
     bool delayed; /* the weights lag the master by one update */
@@ -81,6 +82,12 @@ static inline bool plan_has_own_weights(const zero_plan *plan, state_site site)
 static inline engine_dtype plan_master_dtype(const zero_plan *plan)
 {
     return plan->settings.master_weights ? ENGINE_FP32 : plan->settings.weight_dtype;
+}
+
+/* The same for a moment. */
+static inline engine_dtype plan_moment_dtype(const zero_plan *plan)
+{
+    return plan->settings.moments == MOMENTS_FP32 ? ENGINE_FP32 : ENGINE_BF16;
 }
 
 /* On the CPU, all of it is host memory. Pinned memory is a part of that. */

@@ -73,22 +73,39 @@ static int64_t reserve_array(int64_t *total_bytes, int64_t bytes)
     return offset_bytes;
 }
 
+/* For each element; 0 where the plan has no such array. */
+static int64_t float_moment_bytes(const zero_settings *settings, int moment)
+{
+    return settings->moments == MOMENTS_FP32 && rule_has_moment(settings->rule, moment) ? dtype_bytes(ENGINE_FP32) : 0;
+}
+
+static int64_t scale_count(const zero_settings *settings, int64_t elements)
+{
+    return settings->moments == MOMENTS_INT8 ? elements / GROUP_ELEMENTS : 0;
+}
+
 static engine_status allocate_slice(shard *state, int worker)
 {
     const zero_plan *plan = state->setup.plan;
+    const zero_settings *settings = &plan->settings;
     worker_slice *slice = &state->slices[worker];
-    int64_t float_bytes = slice->element_count * dtype_bytes(ENGINE_FP32), bytes = 0, moments[2], gradients[2];
-    int64_t extra = reserve_array(&bytes, slice->element_count * weight_extra_bytes(plan->format));
+    int64_t count = slice->element_count, bytes = 0, moments[2], gradients[2];
+    int64_t extra = reserve_array(&bytes, count * weight_extra_bytes(plan->format));
+    int64_t cells = reserve_array(&bytes, count * moment_cell_bytes(settings->moments, settings->rule));
     for (int i = 0; i < 2; i++) {
-        moments[i] = reserve_array(&bytes, rule_has_moment(plan->settings.rule, i) ? float_bytes : 0);
-        gradients[i] = reserve_array(&bytes, i < plan->gradient_slots ? float_bytes : 0);
+        moments[i] = reserve_array(&bytes, count * float_moment_bytes(settings, i));
+        gradients[i] = reserve_array(&bytes, i < plan->gradient_slots ? count * dtype_bytes(ENGINE_FP32) : 0);
     }
+    int64_t scales = reserve_array(&bytes, scale_count(settings, count) * (int64_t)sizeof(group_scale));
 
     TRY(state->setup.device->calls->allocate(state->setup.device, worker, bytes, &slice->memory));
-    slice->extra = slice->memory.start + extra;
+    char *start = slice->memory.start;
+    slice->extra = start + extra;
+    slice->moments =
+        (moment_span){settings->moments, .cells = start + cells, .scales = (group_scale *)(start + scales)};
     for (int i = 0; i < 2; i++) {
-        slice->moments[i] = (float *)(slice->memory.start + moments[i]);
-        slice->gradients[i] = (float *)(slice->memory.start + gradients[i]);
+        slice->moments.floats[i] = (float *)(start + moments[i]);
+        slice->gradients[i] = (float *)(start + gradients[i]);
     }
     return ENGINE_OK;
 }
@@ -157,7 +174,11 @@ update_span shard_view(const shard *state, const shard_span *span, element_range
         .count = range_length(elements),
         .first_element = (uint32_t)(elements.begin - state->setup.layout->tensors[span->tensor].elements.begin),
     };
+    view.moments = slice->moments;
+    view.moments.cells =
+        (char *)view.moments.cells + offset * moment_cell_bytes(view.moments.format, plan->settings.rule);
+    view.moments.scales += scale_count(&plan->settings, offset);
     for (int i = 0; i < 2; i++)
-        view.moments[i] = slice->moments[i] + (rule_has_moment(plan->settings.rule, i) ? offset : 0);
+        view.moments.floats[i] += float_moment_bytes(&plan->settings, i) ? offset : 0;
     return view;
 }

@@ -34,7 +34,8 @@ typedef struct {
     device_memory memory;
     int64_t element_count;
     char *extra;
-    float *moments[2], *gradients[2];
+    moment_span moments;
+    float *gradients[2];
 } worker_slice;
 
 /* What a shard is made from. All of it must outlive the shard. */

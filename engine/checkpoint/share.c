@@ -30,8 +30,8 @@ static void add_pieces(rank_share *share, size_t tensor, saved_field field, engi
 static void list_pieces(rank_share *share, const manifest_head *head)
 {
     const zero_plan *plan = share->access->held->means.plan;
-    const engine_dtype dtypes[SAVED_FIELD_COUNT] = {plan_master_dtype(plan), ENGINE_FP32, ENGINE_FP32,
-                                                    plan->settings.weight_dtype};
+    const engine_dtype dtypes[SAVED_FIELD_COUNT] = {plan_master_dtype(plan), plan_moment_dtype(plan),
+                                                    plan_moment_dtype(plan), plan->settings.weight_dtype};
     share->piece_count = 0;
     share->piece_bytes = 0;
     for (int64_t width = 4; width >= 2; width /= 2)

@@ -2,6 +2,7 @@
 #ifndef ENGINE_CONFIG_CONFIG_H
 #define ENGINE_CONFIG_CONFIG_H
 
+#include "kernels/spans.h"
 #include "offload/numa_policy.h"
 #include "zero-engine/engine.h"
 
@@ -104,6 +105,7 @@ typedef struct {
     double gradient_clipping; /* 0: off */
     bool master_weights, delayed_update, strict, async_save;
     int64_t keep_checkpoints; /* 0: all */
+    moment_format moments;
     double timeout_seconds;
     file_name timeline; /* empty: none */
     int64_t timeline_steps;

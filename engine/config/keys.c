@@ -60,7 +60,8 @@ static const key_choice numa_policies[] = {{"local", NUMA_POLICY_LOCAL, NULL},
                                            {"interleave", NUMA_POLICY_INTERLEAVE, NULL},
                                            {"off", NUMA_POLICY_OFF, NULL},
                                            {0}};
-static const key_choice moment_types[] = {{"fp32", 0, NULL}, {"bf16", 1, NULL}, {"int8", 2, NULL}, {0}};
+static const key_choice moment_types[] = {
+    {"fp32", MOMENTS_FP32, NULL}, {"bf16", MOMENTS_BF16, NULL}, {"int8", MOMENTS_INT8, NULL}, {0}};
 
 static const char about_logging[] = "the host does its own logging and profiling";
 static const char about_pytorch[] = "it only concerns PyTorch";
@@ -73,7 +74,6 @@ static const char about_checkpoints[] = "it only concerns DeepSpeed's checkpoint
 static const char about_sums[] = "gradients travel in the host's type and are summed in fp32";
 static const char about_other_optimizers[] = "it belongs to Lamb, Muon or a 1-bit optimizer, which are not supported";
 static const char about_model[] = "the model is the host's business";
-static const char not_yet[] = "this is not supported yet; remove the key";
 
 /* A row is a line or two here; the formatter would give each field its own. */
 /* clang-format off */
@@ -271,7 +271,8 @@ const config_key config_keys[] = {
     {KEY("bf16.enabled"), FIELD(bf16), .fallback = "false", .meaning = "the host computes with bf16 weights"},
     {KEY("bf16.bf16_master_weights_and_grads"), FIELD(narrow_masters[0]), .fallback = "false",
      .meaning = "true turns zero_engine.master_weights off in bf16"},
-    {KEY("bf16.bf16_optimizer_states"), REFUSED_IF_TRUE("moments are fp32")},
+    {KEY("bf16.bf16_optimizer_states"), FIELD(bf16_moments), .fallback = "false",
+     .meaning = "true makes \"bf16\" the default of zero_engine.moments in bf16"},
     {KEY("bf16.check_grad_overflow"), .alias = {.path = "bf16.check_overflow"},
      NO_EFFECT("a gradient that is not finite always skips the step")},
     {KEY("bf16.immediate_grad_update"), NO_EFFECT(about_buffers)},
@@ -317,8 +318,8 @@ const config_key config_keys[] = {
      .meaning = "never lower the loss scale below this, and do not fail there; 0 is none"},
     {KEY("zero_engine.strict"), FIELD(config.strict), .fallback = "false",
      .meaning = "warnings about the config become errors"},
-    {KEY("zero_engine.moments"), REFUSED(not_yet), .type = VALUE_CHOICE, .choices = moment_types,
-     .fallback = "\"fp32\""},
+    {KEY("zero_engine.moments"), FIELD(config.moments), .choices = moment_types, .fallback = "\"fp32\"",
+     .meaning = "how the optimizer's moments are stored; the narrow types are rounded stochastically"},
     {KEY("zero_engine.delayed_update"), FIELD(config.delayed_update), .fallback = "false",
      .meaning = "the weights lag the master by one update, which then runs under the whole next step"},
     {KEY("zero_engine.timeout_seconds"), FIELD(config.timeout_seconds), .minimum = 1e-3, .fallback = "1800",

@@ -11,7 +11,7 @@ typedef struct {
     engine_config config;
     int64_t batch_size;
     int ranks; /* that the batch was worked out for */
-    bool bf16, fp16, adam_w_mode, torch_adam, narrow_masters[2];
+    bool bf16, fp16, adam_w_mode, torch_adam, narrow_masters[2], bf16_moments;
     offload_device offload_device;
 } config_settings;
 

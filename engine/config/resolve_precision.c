@@ -61,6 +61,19 @@ static engine_status resolve_masters(const config_document *document, uint32_t d
     return ENGINE_OK;
 }
 
+static engine_status resolve_moments(const config_document *document, uint32_t dtypes, config_settings *settings,
+                                     config_findings *findings)
+{
+    const config_entry *deepspeeds = document_given(document, "bf16.bf16_optimizer_states");
+    if (!settings->bf16_moments)
+        return ENGINE_OK;
+    if (document_given(document, "zero_engine.moments"))
+        return findings_note(findings, deepspeeds, "zero_engine.moments is given");
+    if (settings->config.dtype == ENGINE_BF16)
+        settings->config.moments = MOMENTS_BF16;
+    return dtypes & ENGINE_BF16 ? ENGINE_OK : findings_note(findings, deepspeeds, "bf16 is off");
+}
+
 /* Those from `first_offset` in loss_scale_config to its end. */
 static engine_status note_scale_keys(const config_document *document, size_t first_offset, const char *reason,
                                      config_findings *findings)
@@ -94,5 +107,6 @@ engine_status resolve_precision(const config_request *request, const config_docu
     TRY(choose_dtype(document, request->host_dtypes, settings));
     uint32_t dtypes = possible_dtypes(request, document, settings);
     TRY(resolve_masters(document, dtypes, settings, findings));
+    TRY(resolve_moments(document, dtypes, settings, findings));
     return check_loss_scale(document, dtypes, &settings->config.loss_scale, findings);
 }

@@ -23,6 +23,9 @@ static const char *const runs[] = {
          "'zero_engine': {'async_save': true}",
     "'optimizer': {'type': 'SGD', 'params': {'lr': 0.1, 'momentum': 0.9, 'dampening': 0.5}}",
     "'optimizer': {'type': 'Adagrad', 'params': {'lr': 0.1, 'initial_accumulator_value': 0.5, 'lr_decay': 0.1}}",
+    ADAM BF16 STAGE(2) ", 'zero_engine': {'moments': 'bf16'}",
+    ADAM BF16 STAGE(2) ", 'zero_engine': {'moments': 'int8', 'async_save': true}",
+    "'optimizer': {'type': 'Adagrad', 'params': {'lr': 0.1}}, 'zero_engine': {'moments': 'int8'}",
     "'optimizer': {'type': 'Lion', 'params': {'lr': 0.01}}, " BF16 STAGE(1),
 };
 

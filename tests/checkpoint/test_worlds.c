@@ -6,16 +6,17 @@
 
 #define RUN                                                                                                   \
     "'optimizer': {'type': 'Adam', 'params': {'lr': 0.01}}, 'bf16': {'enabled': true}, 'zero_optimization': " \
-    "{'stage': %d}"
+    "{'stage': %d}, 'zero_engine': {'moments': '%s'}"
 
 static test_path folder;
 static host_model model;
+static const char *moments = "fp32";
 static uint64_t saved_digest;
 
 static void save_a_run(int stage)
 {
     test_host host;
-    host_start(&host, &model, RUN, stage);
+    host_start(&host, &model, RUN, stage, moments);
     run_fill_weights(&host);
     run_steps(&host, 2, model.tensor_count > 1 ? 6 : 3);
     assert_ok(engine_save(host.engine, folder.text, NULL, 0, 0));
@@ -31,7 +32,7 @@ static void load_the_run(int stage)
     host_model relaid = model;
     relaid.tensors[0].block = 7;
     test_host host;
-    host_start(&host, &relaid, RUN, stage);
+    host_start(&host, &relaid, RUN, stage, moments);
     assert_ok(engine_load(host.engine, folder.text, NULL, NULL));
     ck_assert_uint_eq(run_digest(&host), saved_digest);
     host_stop(&host);
@@ -42,7 +43,8 @@ START_TEST(the_state_keeps_its_bits_on_any_other_world_size)
     static const int savers[] = {4, 1, 2};
     folder = scratch_create_alone();
     model = mixed_model;
-    ranks_run_threads(savers[_i], save_a_run, 2 - _i);
+    moments = _i < 3 ? "fp32" : _i == 3 ? "int8" : "bf16";
+    ranks_run_threads(savers[_i % 3], save_a_run, 2 - _i % 3);
     for (int size = 1; size <= 5; size++)
         ranks_run_threads(size, load_the_run, (size + _i) % 3);
     scratch_remove_alone(&folder);
@@ -110,7 +112,7 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("worlds");
     TCase *tests = suite_add_case(suite, "worlds");
-    tcase_add_loop_test(tests, the_state_keeps_its_bits_on_any_other_world_size, 0, 3);
+    tcase_add_loop_test(tests, the_state_keeps_its_bits_on_any_other_world_size, 0, 5);
     tcase_add_loop_test(tests, a_checkpoint_of_version_1_opens_whole, 0, 4);
     TCase *large = suite_add_case(suite, "large");
     tcase_set_tags(large, "slow");

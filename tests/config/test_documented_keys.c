@@ -50,7 +50,7 @@ static const key_list lists[] = {
     {HONOURED, "true", "LRRangeTest", SCHEDULER, "lr_range_test_staircase"},
     {HONOURED, "true", NULL, "fp16.", "enabled consecutive_hysteresis fp16_master_weights_and_grads"},
     {HONOURED, "4", NULL, "fp16.", "loss_scale initial_scale_power loss_scale_window hysteresis min_loss_scale"},
-    {HONOURED, "true", NULL, "bf16.", "enabled bf16_master_weights_and_grads"},
+    {HONOURED, "true", NULL, "bf16.", "enabled bf16_master_weights_and_grads bf16_optimizer_states"},
 
     {NOTED, "true", NULL, "",
      "prescale_gradients sparse_gradients wall_clock_breakdown memory_breakdown dump_state disable_allgather "
@@ -88,7 +88,7 @@ static const key_list lists[] = {
      "factor_threshold var_freeze_step var_update_scaler local_step_scaler local_step_clipper muon_lr adam_lr "
      "ns_method per_head_muon"},
 
-    {REFUSED, "true", NULL, "", "amp.enabled bf16.bf16_optimizer_states " OPTIMIZER "amsgrad " OPTIMIZER "maximize"},
+    {REFUSED, "true", NULL, "", "amp.enabled " OPTIMIZER "amsgrad " OPTIMIZER "maximize"},
     {REFUSED, "false", NULL, "", "managed_gradient_accumulation"},
     {REFUSED, "\"sum\"", NULL, "", "gradient_allreduce_op"},
     {REFUSED, ON, NULL, "", "quantize_training " ZERO "zenflow"},

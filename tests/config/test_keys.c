@@ -190,8 +190,7 @@ START_TEST(a_refused_feature_that_is_switched_off_is_accepted)
         "quantize_training" : {"enabled" : false, "quantize_groups" : 8},
         "zero_engine" : {"master_weights" : true, "moments" : "fp32", "param_groups" : [], "strict" : false}
     })));
-    ck_assert_str_eq(notes.text,
-                     "config keys with no effect here: amp.enabled, zero_engine.moments, quantize_training");
+    ck_assert_str_eq(notes.text, "config keys with no effect here: amp.enabled, quantize_training");
     notes.count = 0;
     assert_defaults(config);
 }

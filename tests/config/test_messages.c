@@ -50,7 +50,7 @@ static const example unsupported[] = {
     {JSON({"zero_optimization" : {"offload_optimizer" : {"device" : "nvme"}}}), "NVMe is not supported"},
     {JSON({"zero_optimization" : {"zenflow" : {"topk_ratio" : 0.1}}}), "ZenFlow's selective updates are not"},
     {JSON({"gradient_allreduce_op" : "sum"}), "gradient_allreduce_op is \"sum\"; gradients are averaged"},
-    {JSON({"zero_engine" : {"moments" : "int8"}}), "zero_engine.moments is \"int8\";"},
+    {JSON({"zero_engine" : {"moments" : "int4"}}), "zero_engine.moments is \"int4\";"},
     {JSON({"managed_gradient_accumulation" : false}), "the engine counts micro-batches"},
     {JSON({"quantize_training" : {"enabled" : true}}), "quantized weights and gradients are not supported"},
 };

@@ -35,8 +35,10 @@ void double_launch_run(void *launch_to_run, unsigned block_count, unsigned block
     gpu_work *work = &prepared->work;
     TRANSLATE(work->update.weights.values);
     TRANSLATE(work->update.weights.extra);
-    TRANSLATE(work->update.moments[0]);
-    TRANSLATE(work->update.moments[1]);
+    TRANSLATE(work->update.moments.floats[0]);
+    TRANSLATE(work->update.moments.floats[1]);
+    TRANSLATE(work->update.moments.cells);
+    TRANSLATE(work->update.moments.scales);
     TRANSLATE(work->update.gradient);
     TRANSLATE(work->sum.total);
     TRANSLATE(work->sum.own);

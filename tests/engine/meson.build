@@ -2,6 +2,7 @@
 rank_tests = {
   'disagreement': [[2], [2, 3]],
   'misuse': [[1, 2], [2, 3]],
+  'moments': [[1, 3], []],
   'precision': [[1, 2], [2]],
   'properties': [[1, 2, 3, 5], [2, 3, 4]],
   'rates': [[1], []],
@@ -18,7 +19,7 @@ if not sanitized
 endif
 
 foreach name, sizes : rank_tests
-  program = executable('test_' + name, 'test_' + name + '.c', dependencies: ranks_dep)
+  program = executable('test_' + name, 'test_' + name + '.c', dependencies: [ranks_dep, name == 'moments' ? scratch_dep : []])
   foreach size : sizes[0]
     test('@0@-@1@'.format(name, size), program, env: {'TEST_RANKS': size.to_string()},
       workdir: meson.current_source_dir(), suite: ['engine', 'threads'], timeout: 300)

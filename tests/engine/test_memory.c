@@ -17,13 +17,22 @@ static const struct {
     uint32_t tensor_flags;
     double whole, sharded; /* bytes a parameter: whole + sharded / ranks */
     double on_one_rank;
+    const char *more_keys;
 } rows[] = {
-    {0, 1, BF16, true, 0, 16, 0, 14},           {0, 2, BF16, true, 0, 16, 0, 16},
-    {1, 2, BF16, true, 0, 6, 10, 16},           {1, 1, BF16, true, 0, 2, 14, 14},
-    {2, 1, BF16, true, 0, 2, 14, 14},           {2, 2, BF16, true, 0, 2, 14, 16},
-    {2, 2, FP16, true, 0, 2, 16, 18},           {2, 2, BF16, false, 0, 2, 12, 14},
-    {2, 2, FP16, false, 0, 2, 12, 14},          {2, 2, "'bf16': {}", true, 0, 4, 12, 16},
-    {2, 2, BF16, true, ENGINE_FROZEN, 2, 0, 2},
+    {0, 1, BF16, true, 0, 16, 0, 14, ""},
+    {0, 2, BF16, true, 0, 16, 0, 16, ""},
+    {1, 2, BF16, true, 0, 6, 10, 16, ""},
+    {1, 1, BF16, true, 0, 2, 14, 14, ""},
+    {2, 1, BF16, true, 0, 2, 14, 14, ""},
+    {2, 2, BF16, true, 0, 2, 14, 16, ""},
+    {2, 2, FP16, true, 0, 2, 16, 18, ""},
+    {2, 2, BF16, false, 0, 2, 12, 14, ""},
+    {2, 2, FP16, false, 0, 2, 12, 14, ""},
+    {2, 2, "'bf16': {}", true, 0, 4, 12, 16, ""},
+    {2, 2, BF16, true, ENGINE_FROZEN, 2, 0, 2, ""},
+    {2, 1, BF16, true, 0, 2, 10, 10, "'moments': 'bf16', "},
+    {2, 1, BF16, true, 0, 2, 8 + 1.0 / 64, 8 + 1.0 / 64, "'moments': 'int8', "},
+    {2, 1, BF16, true, 0, 2, 26, 26, "'async_save': true, "},
 };
 
 static double resident_bytes(void)
@@ -50,9 +59,9 @@ RANK_TEST(memory_shrinks_as_the_table_says)
     double before = resident_bytes();
     host_start(&host, &model,
                "'optimizer': {'type': 'AdamW'}, %s, 'gradient_accumulation_steps': %d, "
-               "'zero_optimization': {'stage': %d}, 'zero_engine': {'threads': 2, 'master_weights': %s}",
+               "'zero_optimization': {'stage': %d}, 'zero_engine': {%s'threads': 2, 'master_weights': %s}",
                rows[iteration].precision, rows[iteration].accumulation, rows[iteration].stage,
-               rows[iteration].master_weights ? "true" : "false");
+               rows[iteration].more_keys, rows[iteration].master_weights ? "true" : "false");
     for (int i = 0; i < rows[iteration].accumulation; i++)
         host_step_constant(&host, 1);
     double grown = resident_bytes() - before;

@@ -35,6 +35,7 @@ typedef struct {
     int stage, accumulation;
     double clipping, clip_value;
     bool master_weights, delayed;
+    const char *moments;
 } problem;
 
 /* What must not. */
@@ -50,7 +51,7 @@ static problem random_problem(uint64_t *seed)
     static const char *const precisions[] = {
         "'bf16': {'enabled': false}", "'bf16': {'enabled': true}",
         "'fp16': {'enabled': true, 'initial_scale_power': 8, 'loss_scale_window': 1}"};
-    problem task = {.seed = random_next(seed), .master_weights = true};
+    problem task = {.seed = random_next(seed), .master_weights = true, .moments = "fp32"};
     task.model.tensor_count = 1 + random_below(seed, 9);
     task.model.flags = random_below(seed, 3) ? 0 : ENGINE_FP32_GRADIENTS;
     task.optimizer = &optimizers[random_below(seed, LENGTH_OF(optimizers))];
@@ -130,14 +131,16 @@ static void start(test_host *host, const problem *task, tuning knobs)
     model.flags |= knobs.overlap_update ? ENGINE_OVERLAP_UPDATE : 0;
     host_start(host, &model,
                "'optimizer': %s, %s, 'gradient_accumulation_steps': %d, 'gradient_clipping': %g, "
-               "'zero_engine': {'threads': %d, 'clip_value': %g, 'master_weights': %s, 'delayed_update': %s}, "
+               "'zero_engine': {'threads': %d, 'clip_value': %g, 'master_weights': %s, 'delayed_update': %s, "
+               "'moments': '%s'}, "
                "'zero_optimization': {'stage': %d, 'reduce_bucket_size': %d, "
                "'allgather_bucket_size': %d, 'overlap_comm': %s, 'offload_optimizer': {'device': '%s', 'ratio': %g, "
                "'pin_memory': %s}}",
                task->optimizer->config, task->precision, task->accumulation, task->clipping, knobs.threads,
-               task->clip_value, task->master_weights ? "true" : "false", task->delayed ? "true" : "false", task->stage,
-               knobs.reduce_bucket, knobs.gather_bucket, knobs.overlap_comm ? "true" : "false",
-               knobs.offload ? "cpu" : "none", knobs.ratio, knobs.pin_memory ? "true" : "false");
+               task->clip_value, task->master_weights ? "true" : "false", task->delayed ? "true" : "false",
+               task->moments, task->stage, knobs.reduce_bucket, knobs.gather_bucket,
+               knobs.overlap_comm ? "true" : "false", knobs.offload ? "cpu" : "none", knobs.ratio,
+               knobs.pin_memory ? "true" : "false");
     float weights[MOST_ELEMENTS];
     for (size_t tensor = 0; tensor < model.tensor_count; tensor++) {
         for (int64_t i = 0; i < host_element_count(host, tensor); i++)
@@ -256,6 +259,7 @@ RANK_TEST(the_bits_do_not_depend_on_tuning_device_or_instruction_set)
     problem task = random_problem(&seed);
     task.master_weights = random_below(&seed, 2);
     task.delayed = random_below(&seed, 3) == 0;
+    task.moments = (const char *const[]){"fp32", "bf16", "int8"}[iteration % 3];
     tuning first = random_tuning(&seed);
     first.on_cpu = true;
     uint64_t expected = digest_of_training(&task, first);
@@ -277,6 +281,6 @@ Suite *test_suite(void)
     /* Real NCCL takes seconds to connect each engine. */
     int thinning = accelerator_device == ENGINE_CUDA && ranks_are_processes() ? 5 : 1;
     tcase_add_loop_test(tests, training_matches_a_double_precision_reference, 0, 60 / thinning);
-    tcase_add_loop_test(tests, the_bits_do_not_depend_on_tuning_device_or_instruction_set, 0, 25 / thinning);
+    tcase_add_loop_test(tests, the_bits_do_not_depend_on_tuning_device_or_instruction_set, 0, 30 / thinning);
     return suite;
 }

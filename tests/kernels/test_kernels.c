@@ -25,21 +25,27 @@ static const engine_dtype dtypes[] = {ENGINE_FP32, ENGINE_BF16, ENGINE_FP16};
 typedef struct {
     uint32_t weights[CAPACITY], extra[CAPACITY], gradient[CAPACITY];
     float moments[2][CAPACITY];
+    uint32_t cells[CAPACITY];
+    group_scale scales[CAPACITY / GROUP_ELEMENTS + 1];
 } arrays;
 
 typedef struct {
     weight_format format;
     engine_dtype gradient_dtype;
     update_factors factors;
+    moment_format moments;
 } update_case;
 
 enum { CASE_COUNT = LENGTH_OF(rules) * LENGTH_OF(formats) * LENGTH_OF(dtypes) * 2 };
 
+/* The cases repeat for each format of moments. */
 static update_case case_number(size_t number)
 {
+    moment_format moments = (moment_format)(number / CASE_COUNT);
     bool other_options = number % 2;
-    number /= 2;
+    number = number % CASE_COUNT / 2;
     return (update_case){
+        .moments = moments,
         .format = formats[number % LENGTH_OF(formats)],
         .gradient_dtype = dtypes[number / LENGTH_OF(formats) % LENGTH_OF(dtypes)],
         .factors = {.rule = rules[number / LENGTH_OF(formats) / LENGTH_OF(dtypes)],
@@ -71,7 +77,7 @@ static float any_value(uint64_t *seed, bool edges)
 static update_span span_of(arrays *data, const update_case *test, int64_t count)
 {
     return (update_span){.weights = {test->format, data->weights, data->extra},
-                         .moments = {data->moments[0], data->moments[1]},
+                         .moments = {test->moments, {data->moments[0], data->moments[1]}, data->cells, data->scales},
                          .gradient = data->gradient,
                          .gradient_dtype = test->gradient_dtype,
                          .count = count,
@@ -91,6 +97,19 @@ static void fill(arrays *data, const update_case *test, uint64_t seed, bool edge
     }
     update_span span = span_of(data, test, CAPACITY);
     convert_write_master(&span.weights, CAPACITY, masters);
+    for (int k = 0; k < 2 && test->moments != MOMENTS_FP32; k++)
+        if (rule_has_moment(test->factors.rule, k))
+            convert_write_moment(&(narrow_span){span.moments, test->factors.rule, CAPACITY}, k, 0, CAPACITY,
+                                 data->moments[k]);
+}
+
+/* Brings `moments` up to date with the narrow ones. */
+static void widen_moments(arrays *data, const update_case *test)
+{
+    narrow_span span = {span_of(data, test, CAPACITY).moments, test->factors.rule, CAPACITY};
+    for (int k = 0; k < 2 && test->moments != MOMENTS_FP32; k++)
+        if (rule_has_moment(span.rule, k))
+            convert_read_moment(&span, k, 0, CAPACITY, data->moments[k]);
 }
 
 static void run_update(const kernel_set *set, arrays *data, const update_case *test, int64_t count)
@@ -154,8 +173,10 @@ START_TEST(scalar_update_matches_a_double_precision_loop)
     static arrays before, after;
     update_case test = case_number(_i);
     fill(&before, &test, 7, false);
+    widen_moments(&before, &test);
     after = before;
     run_update(&kernel_set_scalar, &after, &test, CAPACITY);
+    widen_moments(&after, &test);
 
     float old_masters[CAPACITY], new_masters[CAPACITY];
     convert_read_master(&(weight_span){test.format, before.weights, before.extra}, CAPACITY, old_masters);
@@ -168,8 +189,12 @@ START_TEST(scalar_update_matches_a_double_precision_loop)
         double spacing = test.format == WEIGHTS_BF16 ? 0x1p-7 : test.format == WEIGHTS_FP16 ? 0x1p-10 : 0;
         assert_quietly(fabs(new_masters[i] - master) < 2e-7 + spacing * fabs(master), "master %d is %.9g, not %.9g", i,
                        new_masters[i], master);
+        /* So is a narrow moment, but that int8 drops what is 2^-15 of a group's largest. */
+        spacing = test.moments == MOMENTS_BF16 ? 0x1p-7 : test.moments == MOMENTS_INT8 ? 0x1p-3 : 0;
+        double least = test.moments == MOMENTS_INT8 ? 0x1p-14 : 2e-7;
         for (int k = 0; k < 2; k++)
-            assert_quietly(fabs(after.moments[k][i] - moments[k]) < 2e-7, "moment %d of element %d", k + 1, i);
+            assert_quietly(fabs(after.moments[k][i] - moments[k]) < least + spacing * fabs(moments[k]),
+                           "moment %d of element %d", k + 1, i);
     }
 }
 END_TEST
@@ -232,7 +257,7 @@ START_TEST(stochastic_rounding_is_right_on_average_and_keeps_exact_values)
                  {WEIGHTS_FP16, 0, 0x1p-24F}};
     enum { KEYS = 100 };
     static arrays data;
-    update_case test = {cases[_i].format, ENGINE_FP32, {RULE_SGD, {1, 1}, .step_size = -1}};
+    update_case test = {cases[_i].format, ENGINE_FP32, {RULE_SGD, {1, 1}, .step_size = -1}, MOMENTS_FP32};
     engine_dtype dtype = test.format == WEIGHTS_BF16 ? ENGINE_BF16 : ENGINE_FP16;
     for (int eighths = 0; eighths < 8; eighths++) {
         int moved = 0;
@@ -425,8 +450,8 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("kernels");
     TCase *tests = suite_add_case(suite, "kernels");
-    tcase_add_loop_test(tests, every_update_gives_the_scalar_bits, 0, CASE_COUNT);
-    tcase_add_loop_test(tests, scalar_update_matches_a_double_precision_loop, 0, CASE_COUNT);
+    tcase_add_loop_test(tests, every_update_gives_the_scalar_bits, 0, 3 * CASE_COUNT);
+    tcase_add_loop_test(tests, scalar_update_matches_a_double_precision_loop, 0, 3 * CASE_COUNT);
     tcase_add_test(tests, a_bf16_weight_and_its_remainder_hold_any_master_exactly);
     tcase_add_test(tests, every_fp16_is_read_exactly_and_rounded_to_nearest_even);
     tcase_add_loop_test(tests, stochastic_rounding_is_right_on_average_and_keeps_exact_values, 0, 5);
