@@ -78,7 +78,7 @@ static void write_group(const narrow_span *span, int moment, int64_t first, int6
     int64_t cell_bytes = moment_cell_bytes(format, span->rule), bits = 8 * moment_bytes(format);
     lane_bits others = ~(((1U << bits) - 1) << bits * moment_place(span->rule, moment));
     for (int64_t i = 0; i < count; i++) {
-        lane_bits own = moment_encode(format, span->rule, moment, values[i], 0x8000, scale_at(span, first));
+        lane_bits own = moment_encode(format, span->rule, moment, values[i], 1U << (moment_dropped_bits(format) - 1), scale_at(span, first));
         cells_store(span->moments.cells, cell_bytes, first + i,
                     (cells_load(span->moments.cells, cell_bytes, first + i) & others) | own);
     }

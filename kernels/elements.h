@@ -59,8 +59,7 @@ LANES_FUNCTION void moments_store_at(update_variant variant, const update_span *
                                      const lanes moments[2])
 {
     if (variant.moments != MOMENTS_FP32) {
-        /* Another key than the weight's, so that the two roundings are independent. */
-        lane_bits noise = noise_at(span->noise_key ^ 0x5BD1E995U, span->first_element + (uint32_t)index);
+        lane_bits noise = moment_noise(span->noise_key, span->first_element + (uint32_t)index);
         moments_store_narrow(variant.moments, variant.rule, &span->moments, index, moments, noise, scale);
         return;
     }

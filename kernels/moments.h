@@ -70,8 +70,14 @@ SHARED_FUNCTION uint16_t moment_base(int moment, uint32_t largest_magnitude)
     return (uint16_t)(top > codes ? top - codes : 0);
 }
 
-/* The moment's bits of its cell. `rounding` has 16 bits: random ones round stochastically, and 0x8000 to nearest. An
- * int8 moment must have been limited. */
+/* Of a float, when it is stored. */
+SHARED_FUNCTION int moment_dropped_bits(moment_format format)
+{
+    return format == MOMENTS_BF16 ? 16 : CODE_SHIFT;
+}
+
+/* The moment's bits of its cell. `rounding` is added to the bits that are dropped. An int8 moment must have been
+ * limited. */
 LANES_FUNCTION lane_bits moment_encode(moment_format format, update_rule rule, int moment, lanes value,
                                        lane_bits rounding, group_scale scale)
 {
@@ -81,7 +87,7 @@ LANES_FUNCTION lane_bits moment_encode(moment_format format, update_rule rule, i
         return place ? rounded & 0xFFFF0000U : rounded >> 16;
     }
     uint32_t base = (uint32_t)scale.bases[moment] << CODE_SHIFT;
-    lane_bits above_base = moment_magnitude(moment, value) + (rounding << (CODE_SHIFT - 16)) - base;
+    lane_bits above_base = moment_magnitude(moment, value) + rounding - base;
     lane_bits code = bits_max(above_base, bits_splat(0)) >> CODE_SHIFT;
     return moment == 0 ? code | (lanes_to_bits(value) >> 24 & 0x80U) : place ? code << 8 : code;
 }
@@ -97,15 +103,24 @@ LANES_FUNCTION lanes moment_load(moment_format format, update_rule rule, int mom
                          scale);
 }
 
-/* Each moment takes its own half of the noise. */
+/* The key is a hash that each update draws anew, so an element's noise is uniform and independent of its last. That is
+ * all that a moment needs, and a hash for each element would cost a third of the update. */
+LANES_FUNCTION lane_bits moment_noise(uint32_t key, uint32_t element)
+{
+    const uint32_t golden_ratio = 0x9E3779B1U;
+    return bits_lane_numbers() * golden_ratio + (element * golden_ratio + key);
+}
+
+/* Moment 0 takes the low bits of the noise, and moment 1 the high ones. */
 LANES_FUNCTION void moments_store_narrow(moment_format format, update_rule rule, const moment_span *moments,
                                          int64_t index, const lanes values[2], lane_bits noise, group_scale scale)
 {
+    int dropped = moment_dropped_bits(format);
     lane_bits cell = bits_splat(0);
     if (rule_has_moment(rule, 0))
-        cell |= moment_encode(format, rule, 0, values[0], noise & 0xFFFFU, scale);
+        cell |= moment_encode(format, rule, 0, values[0], noise & ((1U << dropped) - 1), scale);
     if (rule_has_moment(rule, 1))
-        cell |= moment_encode(format, rule, 1, values[1], noise >> 16, scale);
+        cell |= moment_encode(format, rule, 1, values[1], noise >> (32 - dropped), scale);
     cells_store(moments->cells, moment_cell_bytes(format, rule), index, cell);
 }
 
