@@ -3,7 +3,7 @@
 #include "engine/agreement.h"
 #include "engine/gpu.h"
 #include "engine/instance.h"
-#include "engine/options.h"
+#include "engine/planning.h"
 #include "engine/timeline_file.h"
 #include "internal/allocate.h"
 #include "internal/log.h"
@@ -50,17 +50,8 @@ static engine_status prepare(const engine_options *hosts, communicator *ranks, r
     engine_options options;
     TRY(options_read(hosts, &options));
     engine->flags = options.flags;
-    TRY(params_create(options.params, options.param_count, &engine->params));
-
-    config_request request = {
-        .path = options.config_path,
-        .json = options.config_json,
-        .host_dtypes = options.dtypes ? options.dtypes : ENGINE_FP32,
-        .world_size = ranks->size,
-        .quiet = ranks->rank != 0,
-        .description = description->lines,
-    };
-    TRY(config_load(&request, &engine->config));
+    config_request request = {.world_size = ranks->size, .quiet = ranks->rank != 0, .description = description->lines};
+    TRY(planning_run(&options, request, &engine->params, &engine->config, &engine->layout, &engine->plan));
     TRY(description_copy(description, &engine->settings));
     ranks->timeout_seconds = engine->config.timeout_seconds;
     fprintf(description->lines,
@@ -71,14 +62,11 @@ static engine_status prepare(const engine_options *hosts, communicator *ranks, r
     TRY(optimizer_create(&engine->config, &engine->params, &engine->optimizer));
     TRY(check_groups(engine, request.quiet));
     engine->scaler = loss_scale_start(&engine->config.loss_scale, engine->config.dtype);
-    TRY(partition_create(engine->params.sizes, engine->params.count, ranks->size, &engine->layout));
-    zero_settings settings = options_zero_settings(&options, &engine->config);
-    engine->plan = plan_make(&engine->layout, &settings);
-    if (settings.on_gpu)
+    if (engine->plan.settings.on_gpu)
         TRY(open_gpu(engine, options.stream));
     if (*engine->config.timeline.text && ranks->rank == 0)
         TRY(timeline_file_check(engine->config.timeline.text));
-    return machine_create(ranks, settings.on_gpu ? &engine->gpu_facts : NULL, &engine->machine);
+    return machine_create(ranks, engine->gpu ? &engine->gpu_facts : NULL, &engine->machine);
 }
 
 /* The system would grant the memory, and then kill the process for using it. */

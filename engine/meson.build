@@ -18,6 +18,7 @@ library_sources += files(
   'optimizer.c',
   'options.c',
   'params.c',
+  'planning.c',
   'query.c',
   'read_write.c',
   'roll_call.c',

@@ -124,28 +124,44 @@ element_range plan_owned(const zero_plan *plan, const partition_block *block, in
     return site == SITE_DEVICE ? (element_range){slice.begin, split} : (element_range){split, slice.end};
 }
 
-static int64_t site_total(site_bytes bytes)
-{
-    return bytes.master + bytes.moments + bytes.gradient + bytes.weights;
-}
-
-static int64_t bytes_on_device(const zero_plan *plan)
+engine_bytes plan_bytes_for(const zero_plan *plan, plan_purpose purpose)
 {
     const plan_bytes *bytes = &plan->bytes;
-    return bytes->weights + bytes->flat_gradient + bytes->first_block + plan->ring_slots * bytes->ring_slot +
-           bytes->staging + bytes->outgoing + bytes->gpu_scratch + site_total(bytes->sites[SITE_DEVICE]);
+    const site_bytes *resident = &bytes->sites[SITE_DEVICE], *offloaded = &bytes->sites[SITE_HOST];
+    const engine_bytes purposes[PURPOSE_COUNT] = {
+        [PURPOSE_WEIGHTS] = {bytes->weights, 0},
+        [PURPOSE_GRADIENTS] = {bytes->flat_gradient + resident->gradient, offloaded->gradient},
+        [PURPOSE_MASTER] = {resident->master, offloaded->master},
+        [PURPOSE_MOMENTS] = {resident->moments, offloaded->moments},
+        [PURPOSE_WEIGHT_COPY] = {resident->weights, offloaded->weights},
+        [PURPOSE_BLOCK_BUFFERS] = {bytes->first_block + plan->ring_slots * bytes->ring_slot, 0},
+        [PURPOSE_TRANSFER_BUFFERS] = {bytes->staging + bytes->outgoing + bytes->gpu_scratch,
+                                      LANDING_SLOTS * bytes->landing_slot + bytes->bounce},
+        [PURPOSE_SNAPSHOT] = {0, bytes->snapshot},
+    };
+    engine_bytes held = purposes[purpose];
+    return plan->settings.on_gpu ? held : (engine_bytes){.host = held.device + held.host};
+}
+
+static engine_bytes total_bytes(const zero_plan *plan)
+{
+    engine_bytes total = {0};
+    for (plan_purpose purpose = 0; purpose < PURPOSE_COUNT; purpose++) {
+        engine_bytes part = plan_bytes_for(plan, purpose);
+        total.device += part.device;
+        total.host += part.host;
+    }
+    return total;
 }
 
 int64_t plan_device_bytes(const zero_plan *plan)
 {
-    return plan->settings.on_gpu ? bytes_on_device(plan) : 0;
+    return (int64_t)total_bytes(plan).device;
 }
 
 int64_t plan_host_bytes(const zero_plan *plan)
 {
-    const plan_bytes *bytes = &plan->bytes;
-    return (plan->settings.on_gpu ? 0 : bytes_on_device(plan)) + site_total(bytes->sites[SITE_HOST]) +
-           LANDING_SLOTS * bytes->landing_slot + bytes->bounce + bytes->snapshot;
+    return (int64_t)total_bytes(plan).host;
 }
 
 int64_t plan_pinned_bytes(const zero_plan *plan)

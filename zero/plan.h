@@ -90,7 +90,22 @@ static inline engine_dtype plan_moment_dtype(const zero_plan *plan)
     return plan->settings.moments == MOMENTS_FP32 ? ENGINE_FP32 : ENGINE_BF16;
 }
 
-/* On the CPU, all of it is host memory. Pinned memory is a part of that. */
+/* As in engine_memory. */
+typedef enum {
+    PURPOSE_WEIGHTS,
+    PURPOSE_GRADIENTS,
+    PURPOSE_MASTER,
+    PURPOSE_MOMENTS,
+    PURPOSE_WEIGHT_COPY,
+    PURPOSE_BLOCK_BUFFERS,
+    PURPOSE_TRANSFER_BUFFERS,
+    PURPOSE_SNAPSHOT,
+    PURPOSE_COUNT
+} plan_purpose;
+
+engine_bytes plan_bytes_for(const zero_plan *plan, plan_purpose purpose);
+
+/* The sums over all purposes. On the CPU, all of it is host memory. Pinned memory is a part of that. */
 int64_t plan_device_bytes(const zero_plan *plan);
 int64_t plan_host_bytes(const zero_plan *plan);
 int64_t plan_pinned_bytes(const zero_plan *plan);

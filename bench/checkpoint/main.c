@@ -107,7 +107,7 @@ int main(int argc, char **argv)
     require_system(mkdtemp(folder), parent);
     setvbuf(stdout, NULL, _IOLBF, 0);
     static model_shapes model;
-    shapes_of_gpt2(&model);
+    require_system(model_named("gpt2", &model), "gpt2");
     show_memory();
     show_speed(&model);
     show_stall(&model);

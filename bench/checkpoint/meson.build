@@ -1,8 +1,8 @@
 # A test measures the memory too.
 peak_memory_dep = declare_dependency(
-  sources: files('disk.c', 'peak_memory.c', 'trainer.c', '../update/backward.c', '../update/shapes.c'),
+  sources: files('disk.c', 'peak_memory.c', 'trainer.c', '../update/backward.c'),
   include_directories: include_directories('../..'),
-  dependencies: zero_engine_dep,
+  dependencies: [zero_engine_dep, models_dep],
 )
 benchmark('checkpoint',
   executable('bench-checkpoint', 'main.c', spread_source, dependencies: [peak_memory_dep, math_dep]),

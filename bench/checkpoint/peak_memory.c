@@ -31,8 +31,8 @@ int64_t peak_memory_reset(void)
 
 static extra_peaks measure(int64_t element_count, const char *config, const char *folder)
 {
-    static model_shapes model;
-    shapes_of_ten_blocks(&model, element_count);
+    model_shapes model;
+    require_system(model_of_equal_tensors(element_count, 10, 10, &model), "the model");
     engine_t *engine = trainer_start(&model, config);
     extra_peaks extra;
     int64_t resident = peak_memory_reset();
@@ -42,6 +42,7 @@ static extra_peaks measure(int64_t element_count, const char *config, const char
     require_engine(engine_load(engine, folder, NULL, NULL));
     extra.load_bytes = peak_memory_bytes() - resident;
     engine_destroy(engine);
+    model_destroy(&model);
     return extra;
 }
 

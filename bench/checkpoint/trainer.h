@@ -2,7 +2,7 @@
 #ifndef BENCH_CHECKPOINT_TRAINER_H
 #define BENCH_CHECKPOINT_TRAINER_H
 
-#include "bench/update/shapes.h"
+#include "models.h"
 
 void require_engine(engine_status status);
 

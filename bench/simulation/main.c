@@ -1,9 +1,9 @@
 /* A simulation: the real schedule and the real CPU update, against the tests' double of a GPU, whose copies and
  * kernels only take modelled times. It shows what the schedule hides, and says nothing of any GPU's speed. */
 #include "bench/spread.h"
-#include "bench/update/shapes.h"
 #include "internal/clock.h"
 #include "internal/error.h"
+#include "models.h"
 #include "tests/double/double.h"
 
 #include <stdio.h>
@@ -117,8 +117,11 @@ static engine_status simulate(const char *name, const model_shapes *model, cudaS
 int main(void)
 {
     static model_shapes equal, gpt2;
-    shapes_of_equal_blocks(&equal, EQUAL_BLOCKS);
-    shapes_of_gpt2(&gpt2);
+    if (!model_of_equal_tensors((int64_t)EQUAL_BLOCKS * 2048 * 2048, EQUAL_BLOCKS, EQUAL_BLOCKS, &equal) ||
+        !model_named("gpt2", &gpt2)) {
+        fprintf(stderr, "%s\n", equal.problem ? equal.problem : gpt2.problem);
+        return EXIT_FAILURE;
+    }
     double_model_link(link_bytes_per_second);
     setvbuf(stdout, NULL, _IOLBF, 0);
     printf("A SIMULATION, not a GPU figure: bf16, AdamW, offload, one rank, a modelled link of %g GB/s; medians of %d "

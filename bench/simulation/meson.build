@@ -1,3 +1,3 @@
 benchmark('simulation',
-  executable('bench-simulation', 'main.c', '../update/shapes.c', spread_source, dependencies: double_dep),
+  executable('bench-simulation', 'main.c', spread_source, dependencies: [double_dep, models_dep]),
   timeout: 600, verbose: true)

@@ -2,7 +2,7 @@
 #ifndef BENCH_UPDATE_BACKWARD_H
 #define BENCH_UPDATE_BACKWARD_H
 
-#include "bench/update/shapes.h"
+#include "models.h"
 
 /* Writes bf16 gradients in host memory. Returns once the norm is known, so that the step is the update alone. */
 engine_status backward_with_noise(engine_t *engine, const model_shapes *model, uint32_t seed);

@@ -2,11 +2,11 @@
 #include "bench/spread.h"
 #include "bench/update/backward.h"
 #include "bench/update/bare_loop.h"
-#include "bench/update/shapes.h"
 #include "engine/instance.h"
 #include "internal/clock.h"
 #include "internal/error.h"
 #include "kernels/kernels.h"
+#include "models.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -66,7 +66,10 @@ int main(int argc, char **argv)
         return 2;
     }
     static model_shapes model;
-    shapes_of_gpt2(&model);
+    if (!model_named("gpt2", &model)) {
+        fprintf(stderr, "%s\n", model.problem);
+        return EXIT_FAILURE;
+    }
     setvbuf(stdout, NULL, _IOLBF, 0);
     printf(
         "The clipped bf16 AdamW update of GPT-2's %lld parameters, against a bare loop that moves %d bytes for each.\n"

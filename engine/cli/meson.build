@@ -4,6 +4,12 @@ overrides_dep = declare_dependency(
   dependencies: jansson_dep,
 )
 
+models_dep = declare_dependency(
+  sources: files('models.c'),
+  include_directories: [public_includes, include_directories('.')],
+  dependencies: math_dep,
+)
+
 zero_engine_program = executable('zero-engine', 'arguments.c', 'check.c', 'export.c', 'inspect.c', 'report.c', 'main.c', 'topology.c',
   dependencies: [zero_engine_dep, overrides_dep],
   install: true,

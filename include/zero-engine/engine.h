@@ -237,6 +237,32 @@ engine_status engine_query_worker(engine_t *engine, int32_t index, engine_worker
  * `zero-engine check --json`, for the caller to free(). Needs no other rank, and logs nothing. */
 engine_status engine_check_config(const char *config_path, const char *config_json, int32_t world_size, char **report);
 
+/* ---- Planning memory ---- */
+
+typedef struct {
+    uint64_t device, host; /* on ENGINE_CPU all of it is host memory */
+} engine_bytes;
+
+typedef struct {
+    size_t size;
+    uint64_t device_bytes, host_bytes; /* as engine_query will give them: the sums of the purposes below */
+    uint64_t pinned_bytes;             /* the part of host_bytes that is page-locked for a GPU */
+    engine_dtype dtype;                /* these three as in engine_state */
+    int32_t stage;
+    int64_t accumulation_steps;
+    engine_bytes weights, gradients;
+    engine_bytes master; /* what it takes beside the weight */
+    engine_bytes moments;
+    engine_bytes weight_copy;      /* what an offloaded or delayed update writes */
+    engine_bytes block_buffers;    /* what the host writes gradients into, until they are reduced */
+    engine_bytes transfer_buffers; /* between ranks, between GPU and host, and for engine_read and engine_write */
+    engine_bytes snapshot;         /* for zero_engine.async_save */
+} engine_memory;
+
+/* What the fullest of world_size ranks would hold after engine_initialize with these options. Needs no other rank and
+ * no GPU, even for ENGINE_CUDA, allocates no tensor and logs nothing. Rates and schedules may still be "auto". */
+engine_status engine_plan(const engine_options *options, int32_t world_size, engine_memory *memory);
+
 /* ---- The log ---- */
 
 typedef enum { ENGINE_LOG_SILENT, ENGINE_LOG_WARNING, ENGINE_LOG_NOTE } engine_log_level;
