@@ -1,4 +1,6 @@
 spread_source = files('spread.c')
+resident_source = files('resident.c')
+failure_dep = declare_dependency(sources: files('failure.c'), include_directories: include_directories('..'))
 
 subdir('checkpoint')
 subdir('gpt')

@@ -1,31 +1,18 @@
 #include "bench/checkpoint/peak_memory.h"
 
 #include "bench/checkpoint/trainer.h"
-
-#include <malloc.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include "bench/resident.h"
 
 int64_t peak_memory_bytes(void)
 {
-    static const char path[] = "/proc/self/status", key[] = "VmHWM:";
-    char line[256] = "";
-    FILE *file = fopen(path, "re");
-    require_system(file, path);
-    while (strncmp(line, key, strlen(key)) != 0)
-        require_system(fgets(line, sizeof line, file), path);
-    fclose(file);
-    return 1024 * strtoll(line + strlen(key), NULL, 10);
+    int64_t bytes;
+    require_system(resident_peak(&bytes), "reading the peak resident set");
+    return bytes;
 }
 
 int64_t peak_memory_reset(void)
 {
-    static const char path[] = "/proc/self/clear_refs";
-    /* Freed memory that malloc kept would hide a new buffer. */
-    malloc_trim(0);
-    FILE *file = fopen(path, "we");
-    require_system(file && fputs("5", file) >= 0 && fclose(file) == 0, path);
+    require_system(resident_reset_peak(), "resetting the peak resident set");
     return peak_memory_bytes();
 }
 

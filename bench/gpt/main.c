@@ -1,7 +1,7 @@
 /* zero-engine-gpt: trains a GPT-2 on a text. This file is what comes before and after the loop in train.c. */
+#include "bench/failure.h"
+#include "bench/launcher.h"
 #include "config.h"
-#include "failure.h"
-#include "launcher.h"
 #include "outputs.h"
 #include "overrides.h"
 #include "report.h"
@@ -11,6 +11,8 @@
 
 #include <cblas.h>
 #include <inttypes.h>
+
+static const char program[] = "zero-engine-gpt";
 
 static bool start_engine(const gpt_options *options, const model_shape *shape, engine_t **engine)
 {
@@ -142,7 +144,7 @@ static bool run_training(const gpt_options *options)
 
     step_log_close(&run.log);
     if (!ok)
-        failure_report(); /* before engine_destroy, which would wait for ranks that have not failed */
+        failure_report(program); /* before engine_destroy, which would wait for ranks that have not failed */
     workspace_destroy(&run.work);
     engine_world_destroy(run.world);
     engine_destroy(run.engine);
@@ -157,13 +159,13 @@ int main(int argc, char **argv)
     gpt_options options;
     bool ok = options_parse(argc, argv, &options);
     if (!ok)
-        failure_report();
+        failure_report(program);
     else if (options.action == ACTION_TRAIN)
         ok = run_training(&options);
     else if (options.action == ACTION_HELP && launcher_rank() == 0)
         options_print_help();
     else if (options.action == ACTION_VERSION && launcher_rank() == 0)
-        puts("zero-engine-gpt " ZERO_ENGINE_VERSION);
+        printf("%s %s\n", program, ZERO_ENGINE_VERSION);
     options_destroy(&options);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

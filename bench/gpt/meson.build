@@ -16,9 +16,9 @@ gpt_model_dep = declare_dependency(
 )
 
 zero_engine_gpt = executable('zero-engine-gpt',
-  'config.c', 'embedded_text.c', 'failure.c', 'main.c', 'options.c', 'outputs.c', 'recipe.c', 'report.c', 'step_log.c',
+  'config.c', 'embedded_text.c', 'main.c', 'options.c', 'outputs.c', 'recipe.c', 'report.c', 'step_log.c',
   'stop_request.c', 'stored_shape.c', 'text.c', 'train.c', 'workspace.c',
-  dependencies: [zero_engine_dep, overrides_dep, gpt_model_dep, xxhash_dep],
+  dependencies: [zero_engine_dep, overrides_dep, failure_dep, gpt_model_dep, xxhash_dep],
   install: true,
   install_rpath: program_rpath,
 )

@@ -1,6 +1,6 @@
 #include "options.h"
 
-#include "failure.h"
+#include "bench/failure.h"
 #include "overrides.h"
 
 #include <ctype.h>
@@ -165,15 +165,6 @@ static bool apply_flag(gpt_options *options, int flag, const char *value)
     }
 }
 
-static bool refuse_flag(int verdict, const char *word)
-{
-    if (verdict == ':')
-        return FAIL("%s needs a value", word);
-    if (optopt >= TEXT)
-        return FAIL("--%s takes no value", flags[optopt - TEXT].name);
-    return FAIL("unknown flag %s; --help lists the flags", word);
-}
-
 static bool check_together(const gpt_options *options)
 {
     if (options->text_path && options->tokens_path)
@@ -202,7 +193,7 @@ bool options_parse(int argc, char **argv, gpt_options *options)
         if (flag == -1)
             return refuse_argument(options, word);
         if (flag < TEXT)
-            return refuse_flag(flag, word);
+            return failure_refuse_flag(flag, word);
         if (!apply_flag(options, flag, optarg))
             return false;
     }

@@ -1,6 +1,6 @@
 #include "outputs.h"
 
-#include "failure.h"
+#include "bench/failure.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "recipe.h"
 
-#include "failure.h"
+#include "bench/failure.h"
 #include "stored_shape.h"
 
 #include <inttypes.h>

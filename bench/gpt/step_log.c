@@ -1,6 +1,6 @@
 #include "step_log.h"
 
-#include "failure.h"
+#include "bench/failure.h"
 
 #include <errno.h>
 #include <inttypes.h>

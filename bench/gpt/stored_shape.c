@@ -1,6 +1,6 @@
 #include "stored_shape.h"
 
-#include "failure.h"
+#include "bench/failure.h"
 
 #include <jansson.h>
 #include <stdlib.h>

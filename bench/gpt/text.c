@@ -1,7 +1,7 @@
 #include "text.h"
 
+#include "bench/failure.h"
 #include "embedded_text.h"
-#include "failure.h"
 #include "random.h"
 #include "tensors.h"
 

@@ -1,6 +1,6 @@
 #include "train.h"
 
-#include "failure.h"
+#include "bench/failure.h"
 #include "report.h"
 #include "stop_request.h"
 

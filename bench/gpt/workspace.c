@@ -1,6 +1,6 @@
 #include "workspace.h"
 
-#include "failure.h"
+#include "bench/failure.h"
 
 #include <limits.h>
 #include <stdlib.h>

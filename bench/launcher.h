@@ -1,6 +1,6 @@
 /* What mpirun tells a process, for the time before there is an engine to ask. */
-#ifndef GPT_LAUNCHER_H
-#define GPT_LAUNCHER_H
+#ifndef BENCH_LAUNCHER_H
+#define BENCH_LAUNCHER_H
 
 #include <stdlib.h>
 

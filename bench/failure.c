@@ -1,10 +1,12 @@
-#include "failure.h"
+#include "bench/failure.h"
 
-#include "launcher.h"
+#include "bench/launcher.h"
 
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 /* The launcher takes about two seconds to end a job. */
@@ -20,15 +22,24 @@ void failure_record(const char *format, ...)
     va_end(arguments);
 }
 
-void failure_report(void)
+bool failure_refuse_flag(int verdict, const char *word)
+{
+    if (verdict == ':')
+        return FAIL("%s needs a value", word);
+    if (optopt > UCHAR_MAX)
+        return FAIL("%.*s takes no value", (int)strcspn(word, "="), word);
+    return FAIL("unknown flag %s; --help lists the flags", word);
+}
+
+void failure_report(const char *program)
 {
     fflush(stdout);
     if (launcher_rank() == 0) {
-        fprintf(stderr, "zero-engine-gpt: %s\n", message);
+        fprintf(stderr, "%s: %s\n", program, message);
     } else {
         /* Rank 0 most likely has the same to say, and its exit ends this rank. One that outlives the wait is alone. */
         sleep(PATIENCE_SECONDS);
-        fprintf(stderr, "zero-engine-gpt: rank %d: %s\n", launcher_rank(), message);
+        fprintf(stderr, "%s: rank %d: %s\n", program, launcher_rank(), message);
     }
     /* An orderly exit would wait for ranks that may be waiting for this one in a collective call. */
     if (launcher_size() > 1)

@@ -1,6 +1,6 @@
 /* Ends a failed run with one message and no hang, however many ranks there are and whichever of them failed. */
-#ifndef GPT_FAILURE_H
-#define GPT_FAILURE_H
+#ifndef BENCH_FAILURE_H
+#define BENCH_FAILURE_H
 
 #include <stdbool.h>
 
@@ -17,7 +17,10 @@ __attribute__((format(printf, 1, 2))) void failure_record(const char *format, ..
     } while (0)
 #define TRY(call) REQUIRE((call) == ENGINE_OK)
 
+/* Records why getopt_long gave this verdict, ':' or '?', on a word. Flags' own values must lie above 255. */
+bool failure_refuse_flag(int verdict, const char *word);
+
 /* Prints the message. With several ranks it also ends the process, and so the job. */
-void failure_report(void);
+void failure_report(const char *program);
 
 #endif
