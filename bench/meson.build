@@ -5,4 +5,5 @@ failure_dep = declare_dependency(sources: files('failure.c'), include_directorie
 subdir('checkpoint')
 subdir('gpt')
 subdir('gpu')
+subdir('sweep')
 subdir('update')

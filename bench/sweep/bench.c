@@ -1,0 +1,92 @@
+#include "bench/sweep/bench.h"
+
+#include "bench/failure.h"
+#include "overrides.h"
+
+#include <stdlib.h>
+
+static bool refuse_model_name(const char *name)
+{
+    char names[512] = "";
+    for (size_t i = 0, length = 0; model_name(i) && length < sizeof names; i++)
+        length += snprintf(names + length, sizeof names - length, "%s%s", i ? ", " : "", model_name(i));
+    return FAIL("--model is \"%s\"; it takes one of %s", name, names);
+}
+
+static bool make_model(const sweep_options *options, model_shapes *model)
+{
+    if (options->model_name && !model_named(options->model_name, model))
+        return refuse_model_name(options->model_name);
+    int64_t count = options->model_name ? model->element_count : options->parameters, tensors = options->tensors;
+    if (!tensors)
+        return options->model_name || model_of_count(count, model) || FAIL("--parameters: %s", model->problem);
+    model_destroy(model);
+    return model_of_equal_tensors(count, tensors, tensors < EQUAL_TENSOR_BLOCKS ? tensors : EQUAL_TENSOR_BLOCKS,
+                                  model) ||
+           FAIL("--tensors: %s", model->problem);
+}
+
+static bool join_ranks(test_bench *bench)
+{
+    engine_world_state state = {.size = sizeof state};
+    TRY(engine_world_create(NULL, &bench->world));
+    TRY(engine_world_query(bench->world, &state));
+    bench->rank = state.rank;
+    bench->rank_count = state.world_size;
+    return true;
+}
+
+static bool read_placement(test_bench *bench, engine_t *engine)
+{
+    engine_placement *placement = &bench->placement;
+    placement->size = sizeof *placement;
+    TRY(engine_query_placement(engine, placement));
+    TRY(engine_world_all_reduce(bench->world, &placement->worker_count, 1, ENGINE_VALUE_INT32, ENGINE_MIN));
+    TRY(engine_world_all_reduce(bench->world, &placement->node_count, 1, ENGINE_VALUE_INT32, ENGINE_MIN));
+    return true;
+}
+
+/* A tiny engine also checks --set, and loads the code that the first setting alone would be charged for. */
+static bool probe(test_bench *bench)
+{
+    engine_param tensor = {.size = sizeof tensor, .name = "probe", .shape = {1}, .ndim = 1};
+    engine_options setup = bench_engine_options(bench, &setting_usual, &(model_shapes){&tensor, .count = 1});
+    engine_t *engine = NULL;
+    bool ok = setup.config_json || FAIL("out of memory");
+    ok = ok &&
+         (engine_initialize(&setup, &engine) == ENGINE_OK || FAIL("%s", overrides_reword(engine_last_error()).text));
+    ok = ok && read_placement(bench, engine);
+    free((char *)setup.config_json);
+    engine_destroy(engine);
+    return ok;
+}
+
+bool bench_create(const sweep_options *options, test_bench *bench)
+{
+    *bench = (test_bench){.options = options};
+    return make_model(options, &bench->model) && join_ranks(bench) &&
+           processor_create(options->device, options->spins, bench->model.element_count * (int64_t)sizeof(float),
+                            bench->rank, &bench->host) &&
+           probe(bench);
+}
+
+void bench_destroy(test_bench *bench)
+{
+    processor_destroy(&bench->host);
+    engine_world_destroy(bench->world);
+    model_destroy(&bench->model);
+}
+
+engine_options bench_engine_options(const test_bench *bench, const setting *chosen, const model_shapes *model)
+{
+    return (engine_options){
+        .size = sizeof(engine_options),
+        .config_json = setting_config_create(chosen, bench->options->micro_batches, bench->options->overrides),
+        .params = model->params,
+        .param_count = model->count,
+        .dtypes = ENGINE_FP32 | ENGINE_BF16 | ENGINE_FP16,
+        .flags = setting_flags(chosen),
+        .device = bench->options->device,
+        .stream = bench->host.stream,
+    };
+}

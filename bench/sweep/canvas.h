@@ -1,0 +1,34 @@
+/* Keeps track of what is drawn on a chart, to find free places for labels. y grows downwards. */
+#ifndef BENCH_SWEEP_CANVAS_H
+#define BENCH_SWEEP_CANVAS_H
+
+#include <stdbool.h>
+
+enum { CANVAS_WIDTH = 880, CANVAS_HEIGHT = 520 };
+
+typedef struct {
+    double x, y;
+} point;
+
+typedef struct {
+    double left, top, right, bottom;
+} box;
+
+typedef struct {
+    box bounds; /* labels stay inside */
+    bool is_taken[CANVAS_HEIGHT][CANVAS_WIDTH];
+} canvas;
+
+void canvas_take_box(canvas *drawn, box area);
+void canvas_take_line(canvas *drawn, point from, point to);
+
+typedef struct {
+    box area;
+    bool has_leader; /* it is too far from its anchor to do without a line */
+    point leader_end;
+} label_place;
+
+/* Takes the free place nearest to the anchor, and at least `distance` from it. False if there is none. */
+bool canvas_place_label(canvas *drawn, point anchor, double distance, point size, label_place *place);
+
+#endif

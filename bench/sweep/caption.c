@@ -1,0 +1,46 @@
+#include "bench/sweep/caption.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define APPEND(text, ...) snprintf((text) + strlen(text), sizeof(text) - strlen(text), __VA_ARGS__)
+
+static const char *plural(int64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static void describe_work(const test_bench *bench, caption *words)
+{
+    const sweep_options *options = bench->options;
+    double millions = (double)bench->model.element_count / 1e6;
+    if (options->model_name)
+        APPEND(words->work, "%s, ", options->model_name);
+    APPEND(words->work, "%.3g%s parameters", millions < 999.5 ? millions : millions / 1e3,
+           millions < 999.5 ? "M" : "B");
+    if (options->tensors)
+        APPEND(words->work, " in %" PRId64 " tensor%s", options->tensors, plural(options->tensors));
+    APPEND(words->work, ", on %d %s rank%s, with ", bench->rank_count, options->device == ENGINE_CUDA ? "GPU" : "CPU",
+           plural(bench->rank_count));
+    if (options->micro_batches > 1)
+        APPEND(words->work, "%" PRId64 " micro-batches of ", options->micro_batches);
+    APPEND(words->work, "%g s of compute", options->compute_seconds);
+    if (options->device == ENGINE_CPU && options->compute_seconds > 0)
+        APPEND(words->work, " (%s)", options->spins ? "spinning" : "asleep");
+}
+
+caption caption_of(const test_bench *bench, const results *found)
+{
+    caption words = {0};
+    describe_work(bench, &words);
+    APPEND(words.machine, "%s; %s kernels; %d core%s for each rank", bench->host.name, bench->placement.instruction_set,
+           bench->placement.worker_count, plural(bench->placement.worker_count));
+    APPEND(words.shared, "%s", setting_describe(&found->rows[0].chosen, ~results_varied_axes(found)).text);
+    char *overrides =
+        json_object_size(bench->options->overrides) ? json_dumps(bench->options->overrides, JSON_ENSURE_ASCII) : NULL;
+    if (overrides)
+        APPEND(words.shared, "%s%s", *words.shared ? ", " : "", overrides);
+    free(overrides);
+    return words;
+}

@@ -1,0 +1,144 @@
+#include "bench/sweep/chart_layout.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+const box plot_area = {76, 96, CANVAS_WIDTH - 28, CANVAS_HEIGHT - 52};
+
+/* The viewer picks the font, so this allows for a wide one. */
+static const double character_width = 0.58 * LABEL_FONT_SIZE, digit_width = 0.64 * LABEL_FONT_SIZE;
+
+static void choose_scales(const results *found, chart_layout *layout)
+{
+    double least_bytes = INFINITY, most_bytes = 0, slowest = 0, fastest = INFINITY;
+    for (const mark *dot = layout->marks; dot < layout->marks + layout->count; dot++) {
+        least_bytes = fmin(least_bytes, (double)results_memory(found, dot->row).peak);
+        most_bytes = fmax(most_bytes, (double)results_memory(found, dot->row).peak);
+        slowest = fmax(slowest, dot->row->step_seconds.upper_quartile);
+        fastest = fmin(fastest, dot->row->step_seconds.lower_quartile);
+    }
+    layout->unit = byte_unit_for((int64_t)most_bytes);
+    layout->memory = scale_around(least_bytes / layout->unit.bytes, most_bytes / layout->unit.bytes, plot_area.left,
+                                  plot_area.right);
+    layout->throughput = scale_around(1 / slowest, 1 / fastest, plot_area.bottom, plot_area.top);
+}
+
+static void locate(const results *found, const chart_layout *layout, mark *dot)
+{
+    spread seconds = dot->row->step_seconds;
+    dot->centre.x = scale_pixel(&layout->memory, (double)results_memory(found, dot->row).peak / layout->unit.bytes);
+    dot->centre.y = scale_pixel(&layout->throughput, 1 / seconds.median);
+    dot->top = scale_pixel(&layout->throughput, 1 / seconds.lower_quartile);
+    dot->bottom = scale_pixel(&layout->throughput, 1 / seconds.upper_quartile);
+}
+
+static int compare_marks(const void *first, const void *second)
+{
+    const mark *one = first, *other = second;
+    if (one->row->is_best != other->row->is_best)
+        return one->row->is_best ? -1 : 1;
+    return (one->centre.x > other->centre.x) - (one->centre.x < other->centre.x);
+}
+
+/* A bit for each axis on which the setting has the usual value. */
+static unsigned usual_axes(const setting *chosen)
+{
+    unsigned bits = 0;
+    for (axis which = 0; which < AXIS_COUNT; which++)
+        bits |= (unsigned)(chosen->values[which] == setting_usual.values[which]) << which;
+    return bits;
+}
+
+static unsigned mostly_usual_axes(const results *found)
+{
+    unsigned bits = 0;
+    for (axis which = 0; which < AXIS_COUNT; which++) {
+        size_t count = 0;
+        for (size_t i = 0; i < found->count; i++)
+            count += usual_axes(&found->rows[i].chosen) >> which & 1;
+        bits |= (unsigned)(4 * count > 3 * found->count) << which;
+    }
+    return bits;
+}
+
+static void name_marks(const results *found, chart_layout *layout)
+{
+    unsigned varied = results_varied_axes(found), implied = varied & mostly_usual_axes(found);
+    layout->unless_named = setting_describe(&setting_usual, implied);
+    for (mark *dot = layout->marks; dot < layout->marks + layout->count; dot++)
+        dot->name = setting_describe(&dot->row->chosen, varied & ~(implied & usual_axes(&dot->row->chosen)));
+}
+
+static double radius_of(const mark *dot)
+{
+    return dot->row->is_best ? BEST_RADIUS : OTHER_RADIUS;
+}
+
+static void take_marks(const chart_layout *layout, canvas *drawn)
+{
+    for (size_t i = 0; i < layout->count; i++) {
+        const mark *dot = &layout->marks[i];
+        point at = dot->centre;
+        double radius = radius_of(dot);
+        canvas_take_box(drawn, (box){at.x - radius, at.y - radius, at.x + radius, at.y + radius});
+        canvas_take_line(drawn, (point){at.x, dot->top}, (point){at.x, dot->bottom});
+        if (i > 0 && i < layout->best_count)
+            canvas_take_line(drawn, dot[-1].centre, at);
+    }
+}
+
+static bool try_label(canvas *drawn, mark *dot, setting_text label, double width_per_character)
+{
+    point size = {(double)strlen(label.text) * width_per_character, LABEL_FONT_SIZE};
+    if (!canvas_place_label(drawn, dot->centre, radius_of(dot) + 5, size, &dot->place))
+        return false;
+    dot->label = label;
+    return true;
+}
+
+/* The best get their names where there is room, and the rest a number. */
+static void label_mark(chart_layout *layout, canvas *drawn, mark *dot)
+{
+    if (!*dot->name.text || (dot->row->is_best && try_label(drawn, dot, dot->name, character_width)))
+        return;
+    setting_text number;
+    snprintf(number.text, sizeof number.text, "%zu", layout->key_count + 1);
+    dot->is_in_key = layout->key_count < MOST_KEY_ENTRIES && try_label(drawn, dot, number, digit_width);
+    layout->key_count += dot->is_in_key;
+    layout->unlabelled_count += !dot->is_in_key;
+}
+
+static bool label_marks(chart_layout *layout)
+{
+    canvas *drawn = calloc(1, sizeof *drawn);
+    if (!drawn)
+        return false;
+    drawn->bounds = (box){plot_area.left + 3, plot_area.top, plot_area.right, plot_area.bottom - 3};
+    take_marks(layout, drawn);
+    for (size_t i = 0; i < layout->count; i++)
+        label_mark(layout, drawn, &layout->marks[i]);
+    free(drawn);
+    return true;
+}
+
+chart_layout *chart_layout_create(const results *found)
+{
+    chart_layout *layout = calloc(1, sizeof *layout + found->count * sizeof(mark));
+    if (!layout)
+        return NULL;
+    for (const result *row = found->rows; row < found->rows + found->count; row++) {
+        if (!*row->refusal)
+            layout->marks[layout->count++].row = row;
+        layout->best_count += row->is_best;
+    }
+    choose_scales(found, layout);
+    for (size_t i = 0; i < layout->count; i++)
+        locate(found, layout, &layout->marks[i]);
+    qsort(layout->marks, layout->count, sizeof(mark), compare_marks);
+    name_marks(found, layout);
+    if (label_marks(layout))
+        return layout;
+    free(layout);
+    return NULL;
+}

@@ -1,0 +1,121 @@
+/* zero-engine-bench: peak memory against throughput, over a sweep of settings. */
+#include "bench/failure.h"
+#include "bench/launcher.h"
+#include "bench/sweep/chart.h"
+#include "bench/sweep/measure.h"
+#include "bench/sweep/report.h"
+#include "bench/sweep/selection.h"
+#include "bench/sweep/units.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { EXIT_USAGE = 2 };
+
+static const char program[] = "zero-engine-bench";
+
+static void show_start(const results *found, size_t index)
+{
+    unsigned varied = results_varied_axes(found);
+    fprintf(stderr, "[%zu/%zu] %s: ", index + 1, found->count,
+            setting_describe(&found->rows[index].chosen, varied ? varied : ~0U).text);
+}
+
+static void show_outcome(const results *found, const result *row)
+{
+    int64_t peak = results_memory(found, row).peak;
+    byte_unit unit = byte_unit_for(peak);
+    if (*row->refusal)
+        fputs("refused\n", stderr);
+    else
+        fprintf(stderr, "%.1f ms, %.1f %s\n", 1e3 * row->step_seconds.median, (double)peak / unit.bytes, unit.name);
+}
+
+static bool measure_all(test_bench *bench, results *found)
+{
+    for (size_t i = 0; i < found->count; i++) {
+        if (bench->rank == 0)
+            show_start(found, i);
+        if (!measure_setting(bench, &found->rows[i]))
+            return false;
+        if (bench->rank == 0)
+            show_outcome(found, &found->rows[i]);
+    }
+    results_mark_best(found);
+    return true;
+}
+
+static bool refuse_chart_path(const char *path)
+{
+    return FAIL("cannot write the chart to %s: %s", path, strerror(errno));
+}
+
+/* Before the minutes of a sweep are spent, and without harm to an earlier chart. */
+static bool check_chart_path(const char *path)
+{
+    bool is_new = access(path, F_OK) != 0;
+    FILE *file = fopen(path, "ae");
+    if (!file)
+        return refuse_chart_path(path);
+    fclose(file);
+    if (is_new)
+        unlink(path);
+    return true;
+}
+
+static bool save_chart(const test_bench *bench, const results *found, const char *path)
+{
+    caption words = caption_of(bench, found);
+    FILE *file = fopen(path, "we");
+    if (!file)
+        return refuse_chart_path(path);
+    bool is_written = chart_write(file, found, &words) && !ferror(file);
+    return (fclose(file) == 0 && is_written) || refuse_chart_path(path);
+}
+
+static bool report(const test_bench *bench, const results *found)
+{
+    if (!bench->options->json)
+        report_table(bench, found);
+    else if (!report_json(bench, found))
+        return false;
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return FAIL("cannot write the results: %s", strerror(errno));
+    if (results_measured_count(found) == 0)
+        return FAIL("every setting was refused");
+    return !bench->options->svg_path || save_chart(bench, found, bench->options->svg_path);
+}
+
+static bool sweep(const sweep_options *options)
+{
+    test_bench bench = {0};
+    results found = {0};
+    engine_set_log(ENGINE_LOG_WARNING, NULL, NULL);
+    bool ok = !options->svg_path || launcher_rank() != 0 || check_chart_path(options->svg_path);
+    ok = ok && bench_create(options, &bench) && selection_create(options, bench.rank_count, &bench.placement, &found) &&
+         measure_all(&bench, &found) && (bench.rank != 0 || report(&bench, &found));
+    if (!ok)
+        failure_report(program); /* before the clean-up, which would wait for ranks that have not failed */
+    free(found.rows);
+    bench_destroy(&bench);
+    return ok;
+}
+
+int main(int argc, char **argv)
+{
+    sweep_options options;
+    int status = EXIT_SUCCESS;
+    if (!options_parse(argc, argv, &options)) {
+        failure_report(program);
+        status = EXIT_USAGE;
+    } else if (options.action == ACTION_SWEEP) {
+        status = sweep(&options) ? EXIT_SUCCESS : EXIT_FAILURE;
+    } else if (options.action == ACTION_HELP && launcher_rank() == 0) {
+        options_print_help();
+    } else if (launcher_rank() == 0) {
+        printf("%s %s\n", program, ZERO_ENGINE_VERSION);
+    }
+    options_destroy(&options);
+    return status;
+}
