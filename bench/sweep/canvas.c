@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stddef.h>
 
-enum { GAP = 1, RING_COUNT = 8, RING_DISTANCE = 11 };
+enum { GAP = 1, RING_DISTANCE = 11 };
 
 /* Up and to the left of a best point there is no other. */
 static const point directions[] = {{-1, 0},      {1, 0},      {-0.7, -0.7}, {0, -1},     {0.7, -0.7}, {0.7, 0.7},
@@ -69,17 +69,14 @@ static box box_beyond(point corner, point direction, point size)
     return (box){left, top, left + size.x, top + size.y};
 }
 
-bool canvas_place_label(canvas *drawn, point anchor, double distance, point size, label_place *place)
+bool canvas_place_label(canvas *drawn, point anchor, double distance, int ring, point size, label_place *place)
 {
-    for (int ring = 0; ring < RING_COUNT; ring++) {
-        for (size_t i = 0; i < sizeof directions / sizeof directions[0]; i++) {
-            point start = moved(anchor, directions[i], distance),
-                  end = moved(start, directions[i], ring * RING_DISTANCE);
-            *place = (label_place){box_beyond(end, directions[i], size), ring > 0, end};
-            /* A leader may have to cross a close neighbour to get away at all. */
-            if (!box_is_free(drawn, place->area) ||
-                !line_is_free(drawn, ring ? moved(start, directions[i], RING_DISTANCE) : end, end))
-                continue;
+    for (size_t i = 0; i < sizeof directions / sizeof directions[0]; i++) {
+        point start = moved(anchor, directions[i], distance), end = moved(start, directions[i], ring * RING_DISTANCE);
+        /* A leader may have to cross a close neighbour to get away at all. */
+        point clear_from = ring > 0 ? moved(start, directions[i], RING_DISTANCE) : end;
+        *place = (label_place){box_beyond(end, directions[i], size), ring > 0, end};
+        if (box_is_free(drawn, place->area) && line_is_free(drawn, clear_from, end)) {
             canvas_take_box(drawn, place->area);
             canvas_take_line(drawn, start, end);
             return true;

@@ -28,7 +28,9 @@ typedef struct {
     point leader_end;
 } label_place;
 
-/* Takes the free place nearest to the anchor, and at least `distance` from it. False if there is none. */
-bool canvas_place_label(canvas *drawn, point anchor, double distance, point size, label_place *place);
+enum { CANVAS_RING_COUNT = 9 };
+
+/* Takes a free place `distance` from the anchor or, in the rings from 1 on, farther out. False if there is none. */
+bool canvas_place_label(canvas *drawn, point anchor, double distance, int ring, point size, label_place *place);
 
 #endif

@@ -34,8 +34,8 @@ caption caption_of(const test_bench *bench, const results *found)
 {
     caption words = {0};
     describe_work(bench, &words);
-    APPEND(words.machine, "%s; %s kernels; %d core%s for each rank", bench->host.name, bench->placement.instruction_set,
-           bench->placement.worker_count, plural(bench->placement.worker_count));
+    APPEND(words.machine, "%s; %s kernels; %d worker%s on each rank by default", bench->host.name,
+           bench->placement.instruction_set, bench->placement.worker_count, plural(bench->placement.worker_count));
     APPEND(words.shared, "%s", setting_describe(&found->rows[0].chosen, ~results_varied_axes(found)).text);
     char *overrides =
         json_object_size(bench->options->overrides) ? json_dumps(bench->options->overrides, JSON_ENSURE_ASCII) : NULL;

@@ -84,12 +84,12 @@ static void draw_label(FILE *file, const mark *dot, const char *colour)
     if (dot->place.has_leader)
         draw_line(file, dot->centre, dot->place.leader_end, colour, "stroke-width=\"0.6\"");
     /* The text is narrower than its box in most fonts, and must end near its point. */
-    if (area.right < dot->centre.x)
-        draw_text(file, (point){area.right, area.bottom - 2}, colour, "text-anchor=\"end\"", dot->label.text);
-    else if (area.left > dot->centre.x)
-        draw_text(file, (point){area.left, area.bottom - 2}, colour, "", dot->label.text);
-    else
-        draw_text(file, (point){dot->centre.x, area.bottom - 2}, colour, "text-anchor=\"middle\"", dot->label.text);
+    bool is_left = area.right<dot->centre.x, is_right = area.left> dot->centre.x;
+    point at = {is_left ? area.right : is_right ? area.left : dot->centre.x, area.top + LABEL_FONT_SIZE - 2};
+    const char *anchor = is_left ? "text-anchor=\"end\"" : is_right ? "" : "text-anchor=\"middle\"";
+    setting_text lines = dot->label;
+    for (char *rest = lines.text; rest; at.y += LABEL_LINE_HEIGHT)
+        draw_text(file, at, colour, anchor, strsep(&rest, "\n"));
 }
 
 static void draw_marks(FILE *file, const chart_layout *layout)

@@ -7,7 +7,7 @@
 const box plot_area = {76, 96, CANVAS_WIDTH - 28, CANVAS_HEIGHT - 52};
 
 /* The viewer picks the font, so this allows for a wide one. */
-static const double character_width = 0.58 * LABEL_FONT_SIZE, digit_width = 0.64 * LABEL_FONT_SIZE;
+static const double character_width = 0.58 * LABEL_FONT_SIZE;
 
 static void choose_scales(const results *found, chart_layout *layout)
 {
@@ -88,23 +88,48 @@ static void take_marks(const chart_layout *layout, canvas *drawn)
     }
 }
 
-static bool try_label(canvas *drawn, mark *dot, setting_text label, double width_per_character)
+static point size_of_label(const char *text)
 {
-    point size = {(double)strlen(label.text) * width_per_character, LABEL_FONT_SIZE};
-    if (!canvas_place_label(drawn, dot->centre, radius_of(dot) + 5, size, &dot->place))
-        return false;
-    dot->label = label;
-    return true;
+    point size = {0, -(LABEL_LINE_HEIGHT - LABEL_FONT_SIZE)};
+    for (const char *end; *text; text = *end ? end + 1 : end) {
+        end = strchrnul(text, '\n');
+        size = (point){fmax(size.x, (double)(end - text) * character_width + 1), size.y + LABEL_LINE_HEIGHT};
+    }
+    return size;
+}
+
+static setting_text stacked(setting_text name)
+{
+    for (char *comma; (comma = strstr(name.text, ", "));) {
+        *comma = '\n';
+        memmove(comma + 1, comma + 2, strlen(comma + 1));
+    }
+    return name;
+}
+
+/* The form that fits nearest to the point. */
+static bool try_labels(canvas *drawn, mark *dot, const setting_text *forms, size_t form_count)
+{
+    for (int ring = 0; ring < CANVAS_RING_COUNT; ring++) {
+        for (const setting_text *form = forms; form < forms + form_count; form++) {
+            if (canvas_place_label(drawn, dot->centre, radius_of(dot) + 5, ring, size_of_label(form->text),
+                                   &dot->place)) {
+                dot->label = *form;
+                return true;
+            }
+        }
+    }
+    return false;
 }
 
 /* The best get their names where there is room, and the rest a number. */
 static void label_mark(chart_layout *layout, canvas *drawn, mark *dot)
 {
-    if (!*dot->name.text || (dot->row->is_best && try_label(drawn, dot, dot->name, character_width)))
+    setting_text names[] = {dot->name, stacked(dot->name)}, number;
+    if (!*dot->name.text || (dot->row->is_best && try_labels(drawn, dot, names, 2)))
         return;
-    setting_text number;
     snprintf(number.text, sizeof number.text, "%zu", layout->key_count + 1);
-    dot->is_in_key = layout->key_count < MOST_KEY_ENTRIES && try_label(drawn, dot, number, digit_width);
+    dot->is_in_key = layout->key_count < MOST_KEY_ENTRIES && try_labels(drawn, dot, &number, 1);
     layout->key_count += dot->is_in_key;
     layout->unlabelled_count += !dot->is_in_key;
 }

@@ -7,7 +7,7 @@
 #include "bench/sweep/scale.h"
 #include "bench/sweep/units.h"
 
-enum { LABEL_FONT_SIZE = 12, BEST_RADIUS = 6, OTHER_RADIUS = 4, MOST_KEY_ENTRIES = 32 };
+enum { LABEL_FONT_SIZE = 12, LABEL_LINE_HEIGHT = 14, BEST_RADIUS = 6, OTHER_RADIUS = 4, MOST_KEY_ENTRIES = 32 };
 
 extern const box plot_area;
 
@@ -16,7 +16,7 @@ typedef struct {
     point centre;
     double top, bottom; /* the quartiles */
     setting_text name;
-    setting_text label; /* its name, its number in the key, or nothing where there is no room */
+    setting_text label; /* its name in one or more lines, its number in the key, or nothing where there is no room */
     bool is_in_key;
     label_place place;
 } mark;

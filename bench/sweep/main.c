@@ -15,32 +15,31 @@ enum { EXIT_USAGE = 2 };
 
 static const char program[] = "zero-engine-bench";
 
-static void show_start(const results *found, size_t index)
+/* In whole lines, since a launcher mixes them with the library's warnings and the results. */
+static void show_progress(const results *found, size_t index)
 {
-    unsigned varied = results_varied_axes(found);
-    fprintf(stderr, "[%zu/%zu] %s: ", index + 1, found->count,
-            setting_describe(&found->rows[index].chosen, varied ? varied : ~0U).text);
-}
-
-static void show_outcome(const results *found, const result *row)
-{
+    const result *row = &found->rows[index];
     int64_t peak = results_memory(found, row).peak;
     byte_unit unit = byte_unit_for(peak);
-    if (*row->refusal)
-        fputs("refused\n", stderr);
-    else
-        fprintf(stderr, "%.1f ms, %.1f %s\n", 1e3 * row->step_seconds.median, (double)peak / unit.bytes, unit.name);
+    char outcome[128] = "refused";
+    if (!*row->refusal)
+        snprintf(outcome, sizeof outcome, "%.1f ms, %.1f %s", 1e3 * row->step_seconds.median, (double)peak / unit.bytes,
+                 unit.name);
+    unsigned varied = results_varied_axes(found);
+    fprintf(stderr, "[%zu/%zu] %s: %s\n", index + 1, found->count,
+            setting_describe(&row->chosen, varied ? varied : ~0U).text, outcome);
 }
 
 static bool measure_all(test_bench *bench, results *found)
 {
+    if (bench->rank == 0)
+        fprintf(stderr, "[0/%zu] running %lld steps of each setting\n", found->count,
+                (long long)bench->options->steps + WARM_UP_STEPS);
     for (size_t i = 0; i < found->count; i++) {
-        if (bench->rank == 0)
-            show_start(found, i);
         if (!measure_setting(bench, &found->rows[i]))
             return false;
         if (bench->rank == 0)
-            show_outcome(found, &found->rows[i]);
+            show_progress(found, i);
     }
     results_mark_best(found);
     return true;

@@ -1,15 +1,16 @@
-chart_dep = declare_dependency(
-  sources: files('canvas.c', 'chart.c', 'chart_layout.c', 'results.c', 'scale.c', 'setting.c'),
-  dependencies: [jansson_dep, math_dep],
+# What needs no engine, which the tests take alone.
+sweep_choices_dep = declare_dependency(
+  sources: files('canvas.c', 'chart_layout.c', 'results.c', 'scale.c', 'selection.c', 'setting.c'),
+  dependencies: [failure_dep, jansson_dep, math_dep],
 )
 
 # The tests build these too, against their double of CUDA.
 sweep_dep = declare_dependency(
   sources: [spread_source, resident_source, files(
-    'bench.c', 'caption.c', 'main.c', 'measure.c', 'options.c', 'processor.c', 'processor_cpu.c', 'report_json.c',
-    'report_table.c', 'selection.c', 'step.c',
+    'bench.c', 'caption.c', 'chart.c', 'main.c', 'measure.c', 'options.c', 'processor.c', 'processor_cpu.c',
+    'report_json.c', 'report_table.c', 'step.c',
   )],
-  dependencies: [chart_dep, failure_dep, models_dep, overrides_dep, math_dep],
+  dependencies: [sweep_choices_dep, models_dep, overrides_dep],
 )
 sweep_cuda_dep = declare_dependency(sources: files('processor_cuda.c'), compile_args: '-DHAVE_CUDA')
 
