@@ -84,9 +84,9 @@ void report_origin(const gpt_options *options, int64_t resumed_step)
 
 void report_memory(const model_shape *shape, const engine_state *state, size_t activation_bytes)
 {
-    double engine_bytes = (double)(state->host_bytes + state->device_bytes);
+    double held_bytes = (double)(state->host_bytes + state->device_bytes);
     printf("memory  rank %d: %.1f MiB in the engine (%.1f bytes a parameter), %.1f MiB of activations\n", state->rank,
-           engine_bytes / MIB, engine_bytes / (double)tensors_parameter_count(shape), (double)activation_bytes / MIB);
+           held_bytes / MIB, held_bytes / (double)tensors_parameter_count(shape), (double)activation_bytes / MIB);
 }
 
 progress_t progress_start(int64_t resumed_step, int64_t steps, const model_shape *shape, const engine_state *state)

@@ -10,16 +10,16 @@
 #define CURE "lower train_micro_batch_size_per_gpu, --context or the model's size"
 
 /* Linux grants more than it has, and kills the process later without a word. */
-static bool check_fit(const model_shape *shape, size_t sequences, uint64_t engine_bytes, int local_ranks)
+static bool check_fit(const model_shape *shape, size_t sequences, uint64_t held_bytes, int local_ranks)
 {
     if (sequences > INT_MAX / shape->context)
         return FAIL("a micro-batch of %zu sequences has more tokens than BLAS can count; " CURE, sequences);
 
     double activation_bytes = (double)model_bytes(shape, sequences);
     double share_bytes = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE) / local_ranks;
-    if (activation_bytes + (double)engine_bytes > share_bytes)
+    if (activation_bytes + (double)held_bytes > share_bytes)
         return FAIL("activations need %.1f GiB of memory and the engine %.1f GiB, but a rank has %.1f GiB; " CURE,
-                    activation_bytes / GIB, (double)engine_bytes / GIB, share_bytes / GIB);
+                    activation_bytes / GIB, (double)held_bytes / GIB, share_bytes / GIB);
     return true;
 }
 
