@@ -55,17 +55,30 @@ static const char *narrow_moments(zero_settings *settings)
     return "zero_engine.moments = \"bf16\"";
 }
 
+static const char *narrow_moments_more(zero_settings *settings)
+{
+    settings->moments = MOMENTS_INT8;
+    return "zero_engine.moments = \"int8\"";
+}
+
 static const char *drop_masters(zero_settings *settings)
 {
     settings->master_weights = false;
     return "zero_engine.master_weights = false";
 }
 
+enum { MOST_SAVINGS = 8 };
+
 typedef struct {
     int64_t (*bytes_of)(const zero_plan *plan);
-    saving *savings[8]; /* in the order in which they are tried, up to a NULL */
+    saving *savings[MOST_SAVINGS]; /* in the order in which they are tried, up to a NULL */
     const char *last_resort;
 } memory_kind;
+
+static bool sets_the_same_key(const char *words, const char *other)
+{
+    return strncmp(words, other, strcspn(words, "=") + 1) == 0;
+}
 
 /* Goes on from the last error, which says what is needed. */
 static engine_status advise(const partition *layout, const zero_plan *plan, const memory_kind *kind, int64_t free_bytes)
@@ -74,7 +87,8 @@ static engine_status advise(const partition *layout, const zero_plan *plan, cons
     int64_t least = kind->bytes_of(plan);
     /* An allocation can fail although the bytes were free, so what is offered must be less in any case. */
     int64_t room = size_min(free_bytes, least - 1);
-    char changes[512] = "";
+    const char *made[MOST_SAVINGS];
+    int count = 0;
     for (saving *const *save = kind->savings; *save && least > room; save++) {
         zero_settings changed = settings;
         const char *words = (*save)(&changed);
@@ -83,8 +97,12 @@ static engine_status advise(const partition *layout, const zero_plan *plan, cons
             continue;
         settings = changed;
         least = kind->bytes_of(&smaller);
-        snprintf(changes + strlen(changes), sizeof changes - strlen(changes), "%s%s", *changes ? " and " : "", words);
+        count -= count > 0 && sets_the_same_key(words, made[count - 1]);
+        made[count++] = words;
     }
+    char changes[512] = "";
+    for (int i = 0; i < count; i++)
+        snprintf(changes + strlen(changes), sizeof changes - strlen(changes), "%s%s", i ? " and " : "", made[i]);
     if (least <= room)
         return FAIL(ENGINE_ERROR_MEMORY, "%s; with %s it needs %lld bytes (%.1f GiB)", engine_last_error(), changes,
                     (long long)least, size_in_gibibytes(least));
@@ -108,7 +126,7 @@ engine_status advice_on_host_memory(const partition *layout, const zero_plan *pl
 {
     static const memory_kind host = {
         plan_host_bytes,
-        {shard_gradients, drop_snapshot, drop_delay, drop_overlap, narrow_moments, drop_masters},
+        {shard_gradients, drop_snapshot, drop_delay, drop_overlap, narrow_moments, narrow_moments_more, drop_masters},
         ": spread the ranks over more machines"};
     int64_t needed = plan_host_bytes(plan);
     error_record("the engine needs %lld bytes (%.1f GiB) of host memory on each of %d rank%s, and %.1f GiB is free %s",

@@ -87,6 +87,14 @@ static int count_ranks_in(const machine_share *share, const communicator *ranks,
     return count;
 }
 
+/* The plan leaves out page tables, which take 1/512 of what they map, and the engine's own tables and stacks. */
+static const double page_table_share = 1.0 / 256, reserve_bytes = 8 << 20;
+
+int64_t machine_bytes_to_start(int64_t planned_bytes)
+{
+    return (int64_t)ceil(((double)planned_bytes + reserve_bytes) / (1 - page_table_share));
+}
+
 memory_room machine_memory_room(const machine_share *share, const communicator *ranks)
 {
     const rank_seat *own = &share->seats[ranks->rank];
@@ -97,8 +105,6 @@ memory_room machine_memory_room(const machine_share *share, const communicator *
         if (room.free_bytes / room.rank_count < least.free_bytes / least.rank_count)
             least = room;
     }
-    /* The plan leaves out page tables, which take 1/512 of what they map, and the engine's own tables and stacks. */
-    const double page_table_share = 1.0 / 256, reserve_bytes = 8 << 20;
     least.free_bytes = fmax(0, least.free_bytes * (1 - page_table_share) - reserve_bytes * least.rank_count);
     return least;
 }

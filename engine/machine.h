@@ -33,6 +33,9 @@ typedef struct {
 /* After machine_start_workers: the limit that leaves each rank the least, as it was before any had allocated. */
 memory_room machine_memory_room(const machine_share *share, const communicator *ranks);
 
+/* The free memory that leaves a rank room for this plan. */
+int64_t machine_bytes_to_start(int64_t planned_bytes);
+
 void machine_destroy(machine_share *share);
 
 #endif

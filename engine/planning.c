@@ -1,5 +1,6 @@
 #include "engine/planning.h"
 
+#include "engine/machine.h"
 #include "engine/sized.h"
 #include "internal/error.h"
 
@@ -37,6 +38,7 @@ static engine_memory describe(const engine_config *config, const zero_plan *plan
         .block_buffers = plan_bytes_for(plan, PURPOSE_BLOCK_BUFFERS),
         .transfer_buffers = plan_bytes_for(plan, PURPOSE_TRANSFER_BUFFERS),
         .snapshot = plan_bytes_for(plan, PURPOSE_SNAPSHOT),
+        .host_bytes_to_start = machine_bytes_to_start(plan_host_bytes(plan)),
     };
 }
 

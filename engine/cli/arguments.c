@@ -1,10 +1,14 @@
 #include "arguments.h"
 
+#include "models.h"
 #include "overrides.h"
 
+#include <ctype.h>
 #include <getopt.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 enum { GO_ON = -1, HELP = 'h' };
@@ -31,6 +35,66 @@ static engine_dtype dtype_named(const char *name)
     return 0;
 }
 
+static int take_ranks(const cli_command *command, const char *flag, int32_t *ranks)
+{
+    char *rest;
+    long count = strtol(optarg, &rest, 10);
+    if (*rest || count < 1 || count > INT32_MAX)
+        return refuse(command, flag, optarg, "expected a whole number, 1 or more");
+    *ranks = (int32_t)count;
+    return GO_ON;
+}
+
+/* 0 if it is no unit. As for df and sort, G alone is GiB. */
+static double bytes_in_unit(const char *unit)
+{
+    static const char prefixes[] = "KMGTP";
+    if (!*unit || strcasecmp(unit, "B") == 0)
+        return 1;
+    const char *prefix = strchr(prefixes, toupper((unsigned char)*unit));
+    bool is_decimal = strcasecmp(unit + 1, "B") == 0, is_binary = !unit[1] || strcasecmp(unit + 1, "iB") == 0;
+    return prefix && (is_decimal || is_binary) ? pow(is_decimal ? 1000 : 1024, (double)(prefix - prefixes + 1)) : 0;
+}
+
+static int take_size(const cli_command *command, const char *flag, int64_t *bytes)
+{
+    char *unit;
+    double size = strtod(optarg, &unit);
+    size = round(size * bytes_in_unit(unit + strspn(unit, " ")));
+    if (!(size >= 1 && size <= 1e18))
+        return refuse(command, flag, optarg, "expected a size from 1 to 1e18 bytes, such as 24GiB, 80GB or 24e9");
+    *bytes = (int64_t)size;
+    return GO_ON;
+}
+
+static int take_device(const cli_command *command, cli_arguments *arguments)
+{
+    arguments->has_device = true;
+    arguments->device = strcasecmp(optarg, "cuda") == 0 ? ENGINE_CUDA : ENGINE_CPU;
+    if (arguments->device == ENGINE_CPU && strcasecmp(optarg, "cpu") != 0)
+        return refuse(command, "--device ", optarg, "expected cpu or cuda");
+    return GO_ON;
+}
+
+static int take_planning_flag(const cli_command *command, int flag, cli_arguments *arguments)
+{
+    if (flag == TAKES_MODEL)
+        arguments->model = optarg;
+    arguments->fp32_gradients |= flag == TAKES_FP32_GRADIENTS;
+    if (flag == TAKES_PARAMETERS && !model_parse_count(optarg, &arguments->parameters))
+        return refuse(command, "--parameters ", optarg,
+                      "expected a whole number from 1 to 2^48, such as 7.5e9 or 124M");
+    if (flag == TAKES_DEVICE)
+        return take_device(command, arguments);
+    if (flag == TAKES_GPU_MEMORY)
+        return take_size(command, "--gpu-memory ", &arguments->gpu_bytes);
+    if (flag == TAKES_HOST_MEMORY)
+        return take_size(command, "--host-memory ", &arguments->host_bytes);
+    if (flag == TAKES_RANKS_PER_MACHINE)
+        return take_ranks(command, "--ranks-per-machine ", &arguments->ranks_per_machine);
+    return GO_ON;
+}
+
 static int take_flag(const cli_command *command, int flag, cli_arguments *arguments, json_t *overrides)
 {
     const char *problem;
@@ -43,29 +107,32 @@ static int take_flag(const cli_command *command, int flag, cli_arguments *argume
     arguments->quick |= flag == TAKES_QUICK;
     if (flag == TAKES_DTYPE && !(arguments->dtype = dtype_named(optarg)))
         return refuse(command, "--dtype ", optarg, "expected fp32, bf16 or fp16");
-    if (flag == TAKES_RANKS) {
-        char *rest;
-        long ranks = strtol(optarg, &rest, 10);
-        if (*rest || ranks < 1 || ranks > INT32_MAX)
-            return refuse(command, "--ranks ", optarg, "expected a whole number, 1 or more");
-        arguments->ranks = (int32_t)ranks;
-    }
-    return GO_ON;
+    if (flag == TAKES_RANKS)
+        return take_ranks(command, "--ranks ", &arguments->ranks);
+    return take_planning_flag(command, flag, arguments);
 }
+
+static const struct option flags[] = {
+    {"config", required_argument, NULL, TAKES_CONFIG},
+    {"set", required_argument, NULL, TAKES_SET},
+    {"ranks", required_argument, NULL, TAKES_RANKS},
+    {"json", no_argument, NULL, TAKES_JSON},
+    {"dtype", required_argument, NULL, TAKES_DTYPE},
+    {"trainable-only", no_argument, NULL, TAKES_TRAINABLE_ONLY},
+    {"quick", no_argument, NULL, TAKES_QUICK},
+    {"model", required_argument, NULL, TAKES_MODEL},
+    {"parameters", required_argument, NULL, TAKES_PARAMETERS},
+    {"device", required_argument, NULL, TAKES_DEVICE},
+    {"fp32-gradients", no_argument, NULL, TAKES_FP32_GRADIENTS},
+    {"gpu-memory", required_argument, NULL, TAKES_GPU_MEMORY},
+    {"host-memory", required_argument, NULL, TAKES_HOST_MEMORY},
+    {"ranks-per-machine", required_argument, NULL, TAKES_RANKS_PER_MACHINE},
+    {"help", no_argument, NULL, HELP},
+    {0},
+};
 
 static int parse(const cli_command *command, int argc, char **argv, cli_arguments *arguments, json_t *overrides)
 {
-    static const struct option flags[] = {
-        {"config", required_argument, NULL, TAKES_CONFIG},
-        {"set", required_argument, NULL, TAKES_SET},
-        {"ranks", required_argument, NULL, TAKES_RANKS},
-        {"json", no_argument, NULL, TAKES_JSON},
-        {"dtype", required_argument, NULL, TAKES_DTYPE},
-        {"trainable-only", no_argument, NULL, TAKES_TRAINABLE_ONLY},
-        {"quick", no_argument, NULL, TAKES_QUICK},
-        {"help", no_argument, NULL, HELP},
-        {0},
-    };
     for (int flag, index, status; (flag = getopt_long(argc, argv, "h", flags, &index)) != -1;) {
         if (flag == HELP || flag == '?') {
             fputs(command->usage, flag == HELP ? stdout : stderr);
@@ -84,7 +151,11 @@ static int parse(const cli_command *command, int argc, char **argv, cli_argument
         return refuse(command, "OUTPUT", "", "it is missing; see --help");
     if (command->takes & TAKES_OUTPUT)
         arguments->output = argv[optind++];
-    return optind < argc ? refuse(command, "", argv[optind], "this argument is one too many") : GO_ON;
+    arguments->rest = argv + optind;
+    arguments->rest_count = argc - optind;
+    return optind < argc && !(command->takes & TAKES_MODEL)
+               ? refuse(command, "", argv[optind], "this argument is one too many")
+               : GO_ON;
 }
 
 int arguments_run(const cli_command *command, int argc, char **argv)

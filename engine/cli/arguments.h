@@ -13,7 +13,14 @@ enum {
     TAKES_OUTPUT = 32,
     TAKES_DTYPE = 64,
     TAKES_TRAINABLE_ONLY = 128,
-    TAKES_QUICK = 256
+    TAKES_QUICK = 256,
+    TAKES_MODEL = 1 << 9, /* and any number of arguments that are no flags */
+    TAKES_PARAMETERS = 1 << 10,
+    TAKES_DEVICE = 1 << 11,
+    TAKES_FP32_GRADIENTS = 1 << 12,
+    TAKES_GPU_MEMORY = 1 << 13,
+    TAKES_HOST_MEMORY = 1 << 14,
+    TAKES_RANKS_PER_MACHINE = 1 << 15,
 };
 
 typedef struct {
@@ -24,6 +31,14 @@ typedef struct {
     int32_t ranks;           /* 0 without --ranks */
     engine_dtype dtype;      /* 0 without --dtype */
     bool json, trainable_only, quick;
+
+    /* For planning. What is not given is 0. */
+    char *model, **rest;
+    int rest_count;
+    int64_t parameters, gpu_bytes, host_bytes;
+    int32_t ranks_per_machine;
+    engine_device device;
+    bool has_device, fp32_gradients;
 } cli_arguments;
 
 typedef struct {

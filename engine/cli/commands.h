@@ -4,6 +4,6 @@
 
 #include "arguments.h"
 
-extern const cli_command command_check, command_export, command_inspect, command_topology;
+extern const cli_command command_check, command_export, command_inspect, command_plan, command_topology;
 
 #endif

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const cli_command *const commands[] = {&command_check, &command_topology, &command_inspect, &command_export};
+static const cli_command *const commands[] = {&command_check, &command_plan, &command_topology, &command_inspect,
+                                              &command_export};
 
 enum { COMMAND_COUNT = sizeof commands / sizeof commands[0] };
 

@@ -10,8 +10,10 @@ models_dep = declare_dependency(
   dependencies: math_dep,
 )
 
-zero_engine_program = executable('zero-engine', 'arguments.c', 'check.c', 'export.c', 'inspect.c', 'report.c', 'main.c', 'topology.c',
-  dependencies: [zero_engine_dep, overrides_dep],
+zero_engine_program = executable('zero-engine',
+  'arguments.c', 'check.c', 'choices.c', 'export.c', 'inspect.c', 'job.c', 'main.c', 'plan.c', 'plan_text.c', 'report.c',
+  'stored_model.c', 'topology.c',
+  dependencies: [zero_engine_dep, models_dep, overrides_dep],
   install: true,
   install_rpath: program_rpath,
 )

@@ -62,6 +62,8 @@ void model_add(model_shapes *model, uint32_t block, int64_t rows, int64_t column
 static void add_within(model_shapes *model, int64_t limit, uint32_t block, int64_t rows, int64_t columns)
 {
     int64_t room = limit - model->element_count;
+    if (room == 0 || columns == 0)
+        return;
     uint32_t flags = rows == 1 ? ENGINE_NO_DECAY : 0;
     model_add(model, block, rows * columns <= room ? rows : room / columns, columns, flags);
     if (rows * columns > room)

@@ -257,6 +257,7 @@ typedef struct {
     engine_bytes block_buffers;    /* what the host writes gradients into, until they are reduced */
     engine_bytes transfer_buffers; /* between ranks, between GPU and host, and for engine_read and engine_write */
     engine_bytes snapshot;         /* for zero_engine.async_save */
+    uint64_t host_bytes_to_start;  /* what must be free for each rank: host_bytes, page tables and threads */
 } engine_memory;
 
 /* What the fullest of world_size ranks would hold after engine_initialize with these options. Needs no other rank and

@@ -57,6 +57,21 @@ static void check_report(const expectation *row)
     json_decref(report);
 }
 
+static void check_plan(const expectation *row)
+{
+    command_result result = command_run("\"$ZERO_ENGINE\" plan gpt2 --config %s 2>&1", row->file);
+    ck_assert_msg(result.status == !is(row->outcome, "ok"), "%s: %.2000s", row->file, result.output);
+    char stage[48];
+    snprintf(stage, sizeof stage, ", stage %s,", row->stage);
+    assert_contains(result.output, result.status ? row->error_names : stage);
+}
+
+START_TEST(every_usable_file_can_be_planned_as_it_is)
+{
+    for_each_row(check_plan);
+}
+END_TEST
+
 START_TEST(real_files_come_out_as_expected)
 {
     for_each_row(check_report);
@@ -146,5 +161,6 @@ Suite *test_suite(void)
     TCase *tests = suite_add_case(suite, "real files");
     tcase_add_test(tests, real_files_come_out_as_expected);
     tcase_add_test(tests, every_usable_file_takes_a_step_once_its_open_values_are_given);
+    tcase_add_test(tests, every_usable_file_can_be_planned_as_it_is);
     return suite;
 }

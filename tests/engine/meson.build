@@ -3,6 +3,7 @@ rank_tests = {
   'disagreement': [[2], [2, 3]],
   'misuse': [[1, 2], [2, 3]],
   'moments': [[1, 3], []],
+  'plan': [[1, 2, 3], [2]],
   'precision': [[1, 2], [2]],
   'properties': [[1, 2, 3, 5], [2, 3, 4]],
   'rates': [[1], []],

@@ -3,7 +3,7 @@ on_a_gpu = {
   'resume': files('../checkpoint/test_resume.c', '../checkpoint/scratch.c'),
   'streams': files('test_streams.c'),
 }
-foreach name : ['precision', 'properties', 'scenarios', 'step', 'timeline', 'traces']
+foreach name : ['plan', 'precision', 'properties', 'scenarios', 'step', 'timeline', 'traces']
   on_a_gpu += {name: files('../engine/test_@0@.c'.format(name))}
 endforeach
 accelerator_cuda = files('../support/accelerator_cuda.c')
@@ -19,8 +19,8 @@ foreach name, source : on_a_gpu + {'faults': files('test_faults.c')}
   endif
   foreach suite, run : runs
     foreach size : run[1]
-      # The property test varies offload by itself.
-      foreach offload : name == 'properties' ? [''] : ['', '-offload']
+      # The random tests vary offload by themselves.
+      foreach offload : name in ['plan', 'properties'] ? [''] : ['', '-offload']
         title = '@0@-@1@-@2@@3@'.format(suite, name, size, offload)
         environment = offload == '' ? {} : {'TEST_OFFLOAD': '1'}
         folder = meson.current_source_dir() / '../engine'

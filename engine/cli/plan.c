@@ -1,0 +1,266 @@
+/* Works out a rank's memory before there is a job. */
+#include "choices.h"
+#include "commands.h"
+#include "overrides.h"
+#include "plan_text.h"
+#include "report.h"
+#include "stored_model.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char usage[] =
+    "usage: zero-engine plan (--parameters COUNT | NAME | FILE...) [OPTION]...\n"
+    "\n"
+    "Shows the bytes that the fullest rank will hold, by purpose, without allocating them. Activations are not "
+    "counted.\n"
+    "With --gpu-memory or --host-memory it lists the settings that fit, and the largest model that would.\n"
+    "\n"
+    "  --parameters COUNT     a transformer of that size, such as 7.5e9 or 124M\n"
+    "  NAME                   gpt2, gpt2-medium, gpt2-large, gpt2-xl, llama-7b, llama-13b, llama-70b or llama3-8b\n"
+    "  FILE...                a model's safetensors file, or all its shards\n"
+    "  --model NAME|FILE      the same as NAME or FILE\n"
+    "  --ranks N              1 by default\n"
+    "  --device cpu|cuda      the CPU by default, or cuda with --gpu-memory; no GPU is needed\n"
+    "  --config FILE          the job's config; without one it is AdamW in fp32 at stage 0\n"
+    "  --set KEY=VALUE        override a key, such as bf16.enabled=true or zero_optimization.stage=2\n"
+    "  --fp32-gradients       the host writes fp32 gradients (ENGINE_FP32_GRADIENTS)\n"
+    "  --gpu-memory SIZE      what each GPU has for the engine, such as 24GiB, 80GB or 24e9\n"
+    "  --host-memory SIZE     what each machine has for the engine, shared by its ranks\n"
+    "  --ranks-per-machine N  1 by default, which makes --host-memory a rank's\n"
+    "  --json                 print one JSON object\n";
+
+typedef struct {
+    planned_job job;
+    model_shapes model;
+    json_t *config; /* as engine_check_config describes it */
+    json_t *assumptions, *warnings;
+} planning;
+
+__attribute__((format(printf, 2, 3))) static int refuse(int status, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("zero-engine plan: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    return status;
+}
+
+__attribute__((format(printf, 2, 3))) static void note(json_t *list, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    job_require_memory(json_array_append_new(list, json_vsprintf(format, arguments)) == 0);
+    va_end(arguments);
+}
+
+static int describe_job(const cli_arguments *arguments, planned_job *job)
+{
+    int32_t ranks = arguments->ranks ? arguments->ranks : 1;
+    int32_t neighbours = arguments->ranks_per_machine ? arguments->ranks_per_machine : 1;
+    if (arguments->gpu_bytes && arguments->has_device && arguments->device == ENGINE_CPU)
+        return refuse(EXIT_USAGE, "--gpu-memory needs --device cuda");
+    if (neighbours > ranks)
+        return refuse(EXIT_USAGE, "--ranks-per-machine is %d, but --ranks is %d", neighbours, ranks);
+    if (arguments->host_bytes && arguments->host_bytes < neighbours)
+        return refuse(EXIT_USAGE, "--host-memory is less than a byte for each rank; give a unit, as in 512GB");
+    *job = (planned_job){
+        .config_path = arguments->config_path,
+        .overrides = arguments->config_json ? json_loads(arguments->config_json, 0, NULL) : json_object(),
+        .device = arguments->gpu_bytes ? ENGINE_CUDA : arguments->device,
+        .flags = arguments->fp32_gradients ? ENGINE_FP32_GRADIENTS : 0,
+        .ranks = ranks,
+        .gpu_bytes = arguments->gpu_bytes,
+        .host_bytes = arguments->host_bytes / neighbours,
+    };
+    job_require_memory(job->overrides);
+    return EXIT_SUCCESS;
+}
+
+static int read_files(planning *plan, char *const *paths, int count)
+{
+    stored_model stored = {.model = &plan->model, .blocks = json_object()};
+    int read = 0;
+    while (read < count && stored_model_add_file(&stored, paths[read]))
+        read++;
+    json_decref(stored.blocks);
+    if (read < count)
+        return refuse(EXIT_FAILURE, "%s", plan->model.problem);
+    if (plan->model.count == 0)
+        return refuse(EXIT_FAILURE, "%s holds no floating-point parameter", paths[0]);
+    note(plan->assumptions, "a block for each of the %lld layer numbers in the names, and the other tensors in block 0",
+         (long long)plan->model.layer_count);
+    note(plan->assumptions, "%zu tensors are trained; %zu are buffers, by their type or name, and left out",
+         plan->model.count, stored.buffer_count);
+    const char *total = strstr(basename(paths[0]), "-of-");
+    long shard_count = total ? strtol(total + strlen("-of-"), NULL, 10) : 0;
+    if (shard_count > count)
+        note(plan->warnings, "by its name the model has %ld files, and only %d of them were given", shard_count, count);
+    return EXIT_SUCCESS;
+}
+
+static int refuse_name(const char *name)
+{
+    fprintf(stderr, "zero-engine plan: \"%s\" is neither a file nor a named model:", name);
+    for (size_t i = 0; model_name(i); i++)
+        fprintf(stderr, " %s", model_name(i));
+    fputs("; a count goes after --parameters\n", stderr);
+    return EXIT_FAILURE;
+}
+
+static int find_model(planning *plan, const cli_arguments *arguments)
+{
+    model_shapes *model = &plan->model;
+    if (!!arguments->parameters + !!arguments->model + !!arguments->rest_count != 1)
+        return refuse(EXIT_USAGE, "give one model: --parameters COUNT, a name, or safetensors files; see --help");
+    if (arguments->parameters) {
+        job_require_memory(model_of_count(arguments->parameters, model));
+        note(plan->assumptions, "a transformer's proportions: %lld layers of width %lld, and a vocabulary of %lld",
+             (long long)model->layer_count, (long long)model->width, (long long)model->vocabulary);
+        return EXIT_SUCCESS;
+    }
+    char *const *names = arguments->model ? &arguments->model : arguments->rest;
+    if (arguments->rest_count <= 1 && model_named(names[0], model))
+        return EXIT_SUCCESS;
+    model_destroy(model);
+    if (arguments->rest_count <= 1 && access(names[0], F_OK) != 0)
+        return refuse_name(names[0]);
+    return read_files(plan, names, arguments->model ? 1 : arguments->rest_count);
+}
+
+static bool check_config(planning *plan, int32_t ranks)
+{
+    char *config_json = job_config_json(&plan->job, &(job_changes){0}), *text;
+    engine_status status = engine_check_config(plan->job.config_path, config_json, ranks, &text);
+    free(config_json);
+    json_decref(plan->config);
+    plan->config = report_parse(text);
+    job_require_memory(plan->config);
+    return status == ENGINE_OK;
+}
+
+static json_t *setting(const planning *plan, const char *key)
+{
+    return json_object_get(json_object_get(json_object_get(plan->config, "settings"), key), "value");
+}
+
+static bool is_left_open(const planning *plan, const char *key)
+{
+    size_t index;
+    const json_t *item;
+    json_array_foreach (json_object_get(plan->config, "open"), index, item)
+        if (strcmp(report_text(item, "key"), key) == 0)
+            return true;
+    return false;
+}
+
+/* Of the batch keys only the accumulation bears on memory, so a total that is meant for other ranks is no obstacle. */
+static int read_config(planning *plan)
+{
+    static const char accumulation[] = "gradient_accumulation_steps";
+    const char *path = plan->job.config_path;
+    struct stat facts;
+    if (path && stat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
+        return refuse(EXIT_FAILURE, "--config %s is not a regular file, and is read anew for each trial", path);
+    if (!check_config(plan, plan->job.ranks)) {
+        overrides_message refusal = overrides_reword(report_text(plan->config, "error"));
+        if (!check_config(plan, 0))
+            return report_failure();
+        note(plan->warnings, "a run on these ranks would be refused: %s", refusal.text);
+        job_require_memory(json_object_set(plan->job.overrides, accumulation, setting(plan, accumulation)) == 0 &&
+                           json_object_set_new(plan->job.overrides, "train_batch_size", json_string("auto")) == 0);
+    }
+    size_t index;
+    const json_t *warning;
+    json_array_foreach (json_object_get(plan->config, "warnings"), index, warning)
+        note(plan->warnings, "%s", overrides_reword(json_string_value(warning)).text);
+    return EXIT_SUCCESS;
+}
+
+static void note_open_settings(planning *plan, const engine_memory *memory)
+{
+    if (memory->dtype == ENGINE_FP32)
+        note(plan->assumptions, "fp32, as the config enables no other type; --set bf16.enabled=true plans for bf16");
+    if (memory->accumulation_steps == 1 && is_left_open(plan, "gradient_accumulation_steps"))
+        note(plan->assumptions, "one micro-batch a step; --set gradient_accumulation_steps=2 plans for more");
+}
+
+static json_t *describe_bytes(engine_bytes bytes)
+{
+    return json_pack("{sI sI}", "device_bytes", (json_int_t)bytes.device, "host_bytes", (json_int_t)bytes.host);
+}
+
+static json_t *describe_purposes(const engine_memory *memory)
+{
+    return json_pack("{so so so so so so so so}", "weights", describe_bytes(memory->weights), "gradients",
+                     describe_bytes(memory->gradients), "master", describe_bytes(memory->master), "moments",
+                     describe_bytes(memory->moments), "weight_copy", describe_bytes(memory->weight_copy),
+                     "block_buffers", describe_bytes(memory->block_buffers), "transfer_buffers",
+                     describe_bytes(memory->transfer_buffers), "snapshot", describe_bytes(memory->snapshot));
+}
+
+static json_t *describe_plan(const planning *plan, const engine_memory *memory)
+{
+    const char *precision = memory->dtype == ENGINE_FP32 ? "fp32" : memory->dtype == ENGINE_BF16 ? "bf16" : "fp16";
+    return json_pack("{sI si ss ss sO si sI sI sI sI so sO sO}", "parameters", (json_int_t)plan->model.element_count,
+                     "ranks", plan->job.ranks, "device", plan->job.device == ENGINE_CUDA ? "cuda" : "cpu", "precision",
+                     precision, "optimizer", setting(plan, "optimizer.type"), "stage", memory->stage,
+                     "accumulation_steps", (json_int_t)memory->accumulation_steps, "device_bytes",
+                     (json_int_t)memory->device_bytes, "host_bytes", (json_int_t)memory->host_bytes, "pinned_bytes",
+                     (json_int_t)memory->pinned_bytes, "purposes", describe_purposes(memory), "assumptions",
+                     plan->assumptions, "warnings", plan->warnings);
+}
+
+static json_t *describe_fit(const planning *plan, const engine_memory *memory, int32_t ranks_per_machine)
+{
+    const planned_job *job = &plan->job;
+    json_t *largest, *choices = choices_that_fit(job, &plan->model, &largest);
+    return json_pack("{s{sI sI si} sb so so}", "limits", "device_bytes", (json_int_t)job->gpu_bytes, "host_bytes",
+                     (json_int_t)job->host_bytes, "ranks_per_machine", ranks_per_machine ? ranks_per_machine : 1,
+                     "fits", job_load(job, memory) <= 1, "settings_that_fit", choices, "largest_model", largest);
+}
+
+static int print_plan(planning *plan, const cli_arguments *arguments)
+{
+    engine_memory memory;
+    if (job_plan(&plan->job, &(job_changes){0}, &plan->model, &memory) != ENGINE_OK)
+        return report_failure();
+    note_open_settings(plan, &memory);
+    json_t *report = describe_plan(plan, &memory);
+    job_require_memory(report);
+    if (plan->job.gpu_bytes || plan->job.host_bytes)
+        job_require_memory(json_object_update_new(report, describe_fit(plan, &memory, arguments->ranks_per_machine)) ==
+                           0);
+    (arguments->json ? report_print_json : plan_text_print)(report);
+    return report_finish(report) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int run_plan(const cli_arguments *arguments)
+{
+    planning plan = {.assumptions = json_array(), .warnings = json_array()};
+    int status = describe_job(arguments, &plan.job);
+    if (status == EXIT_SUCCESS)
+        status = find_model(&plan, arguments);
+    if (status == EXIT_SUCCESS)
+        status = read_config(&plan);
+    if (status == EXIT_SUCCESS)
+        status = print_plan(&plan, arguments);
+    model_destroy(&plan.model);
+    json_decref(plan.job.overrides);
+    json_decref(plan.config);
+    json_decref(plan.assumptions);
+    json_decref(plan.warnings);
+    return status;
+}
+
+const cli_command command_plan = {"plan", "show a rank's memory before a run, and the settings that fit", usage,
+                                  TAKES_MODEL | TAKES_PARAMETERS | TAKES_RANKS | TAKES_DEVICE | TAKES_CONFIG |
+                                      TAKES_SET | TAKES_FP32_GRADIENTS | TAKES_GPU_MEMORY | TAKES_HOST_MEMORY |
+                                      TAKES_RANKS_PER_MACHINE | TAKES_JSON,
+                                  run_plan};

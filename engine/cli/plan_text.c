@@ -1,0 +1,165 @@
+#include "plan_text.h"
+
+#include "report.h"
+
+#include <stdio.h>
+#include <string.h>
+
+typedef struct {
+    char text[32];
+} short_text;
+
+static short_text in_units(long long count, const char *const *units, const char *format)
+{
+    double value = (double)count;
+    for (; value >= 1000 && units[1]; units++)
+        value /= 1000;
+    short_text result;
+    snprintf(result.text, sizeof result.text, format, value, *units);
+    return result;
+}
+
+static short_text size_at(const json_t *object, const char *key)
+{
+    static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB", NULL};
+    long long bytes = report_integer(object, key);
+    return bytes ? in_units(bytes, units, bytes < 1000 ? "%.0f %s" : "%.2f %s") : (short_text){"-"};
+}
+
+static short_text count_at(const json_t *object, const char *key)
+{
+    static const char *const units[] = {"", "e3", "e6", "e9", "e12", NULL};
+    return in_units(report_integer(object, key), units, "%.3g%s");
+}
+
+static const char *plural(long long count, const char *ending)
+{
+    return count == 1 ? "" : ending;
+}
+
+static bool is_on_gpu(const json_t *report)
+{
+    return strcmp(report_text(report, "device"), "cuda") == 0;
+}
+
+static void print_heading(const json_t *report)
+{
+    long long ranks = report_integer(report, "ranks"), steps = report_integer(report, "accumulation_steps");
+    printf("%lld parameters on %lld %s rank%s: %s, %s, stage %lld, %lld micro-batch%s a step.\n\n",
+           report_integer(report, "parameters"), ranks, is_on_gpu(report) ? "GPU" : "CPU", plural(ranks, "s"),
+           report_text(report, "precision"), report_text(report, "optimizer"), report_integer(report, "stage"), steps,
+           plural(steps, "es"));
+}
+
+static void print_sizes(const json_t *report, const json_t *sizes)
+{
+    if (is_on_gpu(report))
+        printf(" %10s", sizes ? size_at(sizes, "device_bytes").text : "GPU");
+    printf(" %10s", sizes ? size_at(sizes, "host_bytes").text : "host");
+}
+
+static void print_purpose(const json_t *report, const char *key, const json_t *sizes)
+{
+    long long bytes = report_integer(sizes, "device_bytes") + report_integer(sizes, "host_bytes");
+    if (bytes == 0)
+        return;
+    short_text label;
+    snprintf(label.text, sizeof label.text, "%s", key);
+    for (char *underscore = label.text; (underscore = strchr(underscore, '_'));)
+        *underscore = ' ';
+    printf("  %-17s", label.text);
+    print_sizes(report, sizes);
+    printf(" %18.2f\n", (double)bytes / (double)report_integer(report, "parameters"));
+}
+
+static void print_total(const json_t *report, const char *key, const char *place)
+{
+    long long bytes = report_integer(report, key);
+    printf("%lld bytes (%.2f GiB) %s", bytes, (double)bytes / (1 << 30), place);
+}
+
+static void print_purposes(const json_t *report)
+{
+    printf("%-19s", "The fullest rank");
+    print_sizes(report, NULL);
+    printf(" %18s\n", "bytes a parameter");
+    const char *key;
+    json_t *sizes;
+    json_object_foreach (json_object_get(report, "purposes"), key, sizes)
+        print_purpose(report, key, sizes);
+    print_purpose(report, "total", report);
+    fputs("\nThat is ", stdout);
+    if (is_on_gpu(report))
+        print_total(report, "device_bytes", "on the GPU and ");
+    print_total(report, "host_bytes", "on the host, activations aside.\n");
+}
+
+static void print_flags(const json_t *assignments)
+{
+    for (size_t i = 0; i < json_array_size(assignments); i++)
+        printf(" --set %s", json_string_value(json_array_get(assignments, i)));
+    puts(json_array_size(assignments) ? "" : " the settings as given");
+}
+
+static void print_verdict(const json_t *report)
+{
+    const json_t *limits = json_object_get(report, "limits");
+    bool limits_gpu = report_integer(limits, "device_bytes"), limits_host = report_integer(limits, "host_bytes");
+    long long neighbours = report_integer(limits, "ranks_per_machine");
+    printf("\nIt %s in", json_is_true(json_object_get(report, "fits")) ? "fits" : "does not fit");
+    if (limits_gpu)
+        printf(" %s on each GPU%s", size_at(limits, "device_bytes").text, limits_host ? " and" : "");
+    if (limits_host)
+        printf(" %s of host memory for each rank (%lld rank%s a machine)", size_at(limits, "host_bytes").text,
+               neighbours, plural(neighbours, "s"));
+    puts(".");
+}
+
+static void print_choices(const json_t *report)
+{
+    const json_t *choices = json_object_get(report, "settings_that_fit"), *item;
+    if (json_array_size(choices) == 0) {
+        puts("No change of settings makes it fit.");
+        return;
+    }
+    puts("\nSettings that fit, the least costly first:");
+    print_sizes(report, NULL);
+    puts("  largest model  with");
+    size_t index;
+    json_array_foreach (choices, index, item) {
+        print_sizes(report, item);
+        printf(" %14s ", count_at(item, "largest_parameters").text);
+        print_flags(json_object_get(item, "set"));
+    }
+}
+
+static void print_largest(const json_t *largest)
+{
+    if (json_is_null(largest)) {
+        puts("No model is small enough.");
+        return;
+    }
+    printf("\nThe largest transformer that would fit has %s parameters, with\n ", count_at(largest, "parameters").text);
+    print_flags(json_object_get(largest, "set"));
+}
+
+static void print_list(const char *heading, const json_t *list)
+{
+    if (json_array_size(list) > 0)
+        printf("\n%s:\n", heading);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        printf("  %s\n", json_string_value(json_array_get(list, i)));
+}
+
+void plan_text_print(const json_t *report)
+{
+    print_heading(report);
+    print_purposes(report);
+    if (json_object_get(report, "limits")) {
+        print_verdict(report);
+        print_choices(report);
+        print_largest(json_object_get(report, "largest_model"));
+    }
+    print_list("Assumed", json_object_get(report, "assumptions"));
+    print_list("Warnings", json_object_get(report, "warnings"));
+}

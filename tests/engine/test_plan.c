@@ -1,0 +1,154 @@
+/* engine_plan against a real engine, and the advice that a memory error gives. */
+#include "engine/advice.h"
+#include "internal/sizes.h"
+#include "tests/support/accelerator.h"
+#include "tests/support/numbers.h"
+#include "tests/support/ranks.h"
+
+#include <stdio.h>
+
+enum { MOST_TENSORS = 12, TRIALS = 40 };
+
+#define ONE_OF(seed, ...) \
+    ((const char *const[]){__VA_ARGS__})[random_below(seed, sizeof((const char *[]){__VA_ARGS__}) / sizeof(char *))]
+
+static size_t draw_table(uint64_t *seed, engine_param *params)
+{
+    static const char *const names[MOST_TENSORS] = {"a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"};
+    size_t count = 1 + random_below(seed, MOST_TENSORS);
+    for (size_t i = 0; i < count; i++) {
+        params[i] = (engine_param){.size = sizeof params[i], .name = names[i], .ndim = 2};
+        params[i].shape[0] = random_below(seed, 8);
+        params[i].shape[1] = 1 + random_below(seed, 3000);
+        params[i].block = (uint32_t)random_below(seed, 6);
+        params[i].flags = random_below(seed, 5) == 0 ? ENGINE_FROZEN : 0;
+    }
+    return count;
+}
+
+/* One draw to a statement, since C leaves the order of arguments open. */
+static void draw_config(uint64_t *seed, FILE *config)
+{
+    fprintf(config, "{\"optimizer\": {\"type\": \"%s\"}, ", ONE_OF(seed, "AdamW", "Adam", "SGD", "Lion", "Adagrad"));
+    fputs(ONE_OF(seed, "", "\"bf16\": {\"enabled\": true}, ", "\"fp16\": {\"enabled\": true}, "), config);
+    fputs(ONE_OF(seed, "", "\"gradient_accumulation_steps\": 3, ",
+                 "\"train_batch_size\": 6, \"train_micro_batch_size_per_gpu\": 1, "),
+          config);
+    fprintf(config, "\"communication_data_type\": \"%s\", ", ONE_OF(seed, "none", "none", "fp32"));
+    fprintf(config, "\"zero_optimization\": {\"stage\": %s, ", ONE_OF(seed, "0", "1", "2"));
+    fprintf(config, "\"overlap_comm\": %s, ", ONE_OF(seed, "true", "false"));
+    fprintf(config, "\"reduce_bucket_size\": %s, ", ONE_OF(seed, "1", "5000", "5e8"));
+    fprintf(config, "\"offload_optimizer\": {\"device\": \"%s\", ", ONE_OF(seed, "none", "cpu"));
+    fprintf(config, "\"ratio\": %s}}, ", ONE_OF(seed, "1", "0.4"));
+    fprintf(config, "\"zero_engine\": {\"threads\": 1, \"moments\": \"%s\", ", ONE_OF(seed, "fp32", "bf16", "int8"));
+    fprintf(config, "\"master_weights\": %s, ", ONE_OF(seed, "true", "false"));
+    fprintf(config, "\"delayed_update\": %s, ", ONE_OF(seed, "true", "false", "false"));
+    fprintf(config, "\"async_save\": %s}}", ONE_OF(seed, "true", "false", "false"));
+}
+
+static void assert_purposes_add_up(const engine_memory *memory)
+{
+    const engine_bytes parts[] = {memory->weights,       memory->gradients,       memory->master,
+                                  memory->moments,       memory->weight_copy,     memory->snapshot,
+                                  memory->block_buffers, memory->transfer_buffers};
+    engine_bytes sum = {0};
+    for (size_t i = 0; i < LENGTH_OF(parts); i++)
+        sum = (engine_bytes){sum.device + parts[i].device, sum.host + parts[i].host};
+    ck_assert(sum.device == memory->device_bytes && sum.host == memory->host_bytes);
+}
+
+RANK_TEST(the_plan_is_what_an_engine_reports_to_the_byte)
+{
+    uint64_t seed = random_mix(iteration + 1);
+    engine_param params[MOST_TENSORS];
+    char config[1024];
+    FILE *text = fmemopen(config, sizeof config, "w");
+    draw_config(&seed, text);
+    fclose(text);
+    accelerator *queue = accelerator_create(ranks_rank());
+    engine_options options = {sizeof options,
+                              .config_json = config,
+                              .params = params,
+                              .param_count = draw_table(&seed, params),
+                              .dtypes = ENGINE_FP32 | ENGINE_BF16 | ENGINE_FP16,
+                              .flags = iteration % 3 ? 0 : ENGINE_FP32_GRADIENTS,
+                              .device = accelerator_device,
+                              .stream = accelerator_stream(queue)};
+    engine_memory memory = {.size = sizeof memory};
+    assert_ok(engine_plan(&options, ranks_size(), &memory));
+    assert_purposes_add_up(&memory);
+
+    engine_t *engine;
+    engine_state state = {.size = sizeof state};
+    assert_ok(ranks_initialize(&options, &engine));
+    assert_ok(engine_query(engine, &state));
+    ck_assert_msg(memory.device_bytes == state.device_bytes && memory.host_bytes == state.host_bytes, "%s", config);
+    ck_assert(memory.dtype == state.dtype && memory.stage == state.stage);
+    ck_assert_int_eq(memory.accumulation_steps, state.accumulation_steps);
+    engine_destroy(engine);
+    accelerator_destroy(queue);
+}
+
+START_TEST(bad_arguments_are_named)
+{
+    engine_param param = {sizeof param, .name = "w", .shape = {1000}, .ndim = 1};
+    engine_options options = {sizeof options, .params = &param, .param_count = 1};
+    engine_memory memory = {.size = sizeof memory};
+    assert_fails(engine_plan(NULL, 1, &memory), ENGINE_ERROR_ARGUMENT, "engine_options is NULL");
+    assert_fails(engine_plan(&options, 1, NULL), ENGINE_ERROR_ARGUMENT, "engine_memory is NULL");
+    assert_fails(engine_plan(&options, 1, &(engine_memory){0}), ENGINE_ERROR_ARGUMENT, "engine_memory.size is 0");
+    assert_fails(engine_plan(&options, 0, &memory), ENGINE_ERROR_ARGUMENT, "world_size is 0");
+    assert_fails(engine_plan(&options, INT32_MAX, &memory), ENGINE_ERROR_ARGUMENT, "world_size is 2147483647");
+    options.config_json = "{\"zero_optimization\": {\"stage\": 3}}";
+    assert_fails(engine_plan(&options, 1, &memory), ENGINE_ERROR_CONFIG, "stage is 3");
+    param.shape[0] = -1;
+    assert_fails(engine_plan(&options, 1, &memory), ENGINE_ERROR_ARGUMENT, "shape[0] is -1");
+}
+END_TEST
+
+START_TEST(a_shorter_struct_gets_only_its_own_fields)
+{
+    engine_param param = {sizeof param, .name = "w", .shape = {1024}, .ndim = 1};
+    engine_options options = {sizeof options, .params = &param, .param_count = 1};
+    engine_memory memory = {.size = offsetof(engine_memory, pinned_bytes), .stage = 77};
+    assert_ok(engine_plan(&options, 1, &memory));
+    /* Weight, gradient and two moments, and three arrays for engine_read. */
+    ck_assert_uint_eq(memory.host_bytes, (uint64_t)1024 * (16 + 12));
+    ck_assert_int_eq(memory.stage, 77);
+}
+END_TEST
+
+START_TEST(advice_narrows_the_state_only_as_far_as_it_must)
+{
+    static const struct {
+        double bytes_a_parameter;
+        const char *advice;
+    } cases[] = {
+        {11, "; with zero_engine.moments = \"bf16\" it needs"},
+        {9, "; with zero_engine.moments = \"int8\" it needs"},
+        {7, "; with zero_engine.moments = \"int8\" and zero_engine.master_weights = false it needs"},
+        {5, "; no setting needs less than 6.0 GiB"},
+    };
+    partition layout;
+    assert_ok(partition_create(&(tensor_size){.element_count = 1 << 30}, 1, 1, &layout));
+    zero_settings settings = {
+        .weight_dtype = ENGINE_BF16, .gradient_dtype = ENGINE_BF16, .master_weights = true, .rule = RULE_ADAM};
+    zero_plan plan = plan_make(&layout, &settings);
+    memory_room room = {cases[_i].bytes_a_parameter * (1 << 30), 1, false};
+    assert_fails(advice_on_host_memory(&layout, &plan, room), ENGINE_ERROR_MEMORY, cases[_i].advice);
+    partition_destroy(&layout);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("plan");
+    TCase *tests = suite_add_case(suite, "plan");
+    tcase_add_loop_test(tests, the_plan_is_what_an_engine_reports_to_the_byte, 0, TRIALS);
+    if (ranks_size() == 1) {
+        tcase_add_test(tests, bad_arguments_are_named);
+        tcase_add_test(tests, a_shorter_struct_gets_only_its_own_fields);
+        tcase_add_loop_test(tests, advice_narrows_the_state_only_as_far_as_it_must, 0, 4);
+    }
+    return suite;
+}

@@ -1,0 +1,336 @@
+/* `zero-engine plan`, run as a user would, and the model shapes behind it. */
+#include "internal/sizes.h"
+#include "models.h"
+#include "tests/support/command.h"
+#include "tests/support/numbers.h"
+#include "tests/support/suite.h"
+
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define PLAN "\"$ZERO_ENGINE\" plan "
+#define BF16 " --set bf16.enabled=true"
+#define STAGE(number) " --set zero_optimization.stage=" #number
+#define ACCUMULATING " --set gradient_accumulation_steps=2"
+
+/* To be released. */
+#define plan_json(format, ...) parse(command_succeed(PLAN "--json " format, __VA_ARGS__).output)
+
+static json_t *parse(const char *text)
+{
+    json_t *report = json_loads(text, JSON_REJECT_DUPLICATES, NULL);
+    ck_assert_msg(json_is_object(report), "%.2000s", text);
+    return report;
+}
+
+static long long integer_at(const json_t *object, const char *key)
+{
+    ck_assert_msg(json_is_integer(json_object_get(object, key)), "%s is no integer", key);
+    return json_integer_value(json_object_get(object, key));
+}
+
+static long long purpose_bytes(const json_t *report, const char *purpose, const char *place)
+{
+    return integer_at(json_object_get(json_object_get(report, "purposes"), purpose), place);
+}
+
+START_TEST(named_models_have_their_published_sizes)
+{
+    static const int64_t sizes[] = {124439808,  354823168,   774030080,   1557611200,
+                                    6738415616, 13015864320, 68976648192, 8030261248};
+    command_result help = command_succeed(PLAN "--help");
+    for (size_t i = 0; i < LENGTH_OF(sizes); i++) {
+        json_t *report = plan_json("%s %s", i % 2 ? "--model" : "", model_name(i));
+        ck_assert_int_eq(integer_at(report, "parameters"), sizes[i]);
+        assert_contains(help.output, model_name(i));
+        json_decref(report);
+    }
+    ck_assert_ptr_null(model_name(LENGTH_OF(sizes)));
+}
+END_TEST
+
+static void assert_has_exactly(model_shapes *model, int64_t element_count)
+{
+    int64_t sum = 0;
+    for (const engine_param *param = model->params; param < model->params + model->count; param++) {
+        assert_quietly(param->shape[0] > 0 && param->shape[1] > 0, "an empty tensor");
+        assert_quietly(param == model->params || param->block >= param[-1].block, "blocks out of order");
+        sum += param->shape[0] * param->shape[1];
+    }
+    ck_assert(sum == element_count && model->element_count == element_count);
+    model_destroy(model);
+}
+
+START_TEST(a_count_gives_exactly_that_many_parameters)
+{
+    uint64_t seed = 1;
+    for (int trial = 0; trial < 300; trial++) {
+        int64_t count = trial < 50 ? trial + 1 : 1 + random_below(&seed, INT64_C(1) << trial % 49);
+        int64_t tensors = 1 + random_below(&seed, size_min(count, 100));
+        model_shapes model;
+        ck_assert(model_of_count(count, &model));
+        assert_has_exactly(&model, count);
+        ck_assert(model_of_equal_tensors(count, tensors, (uint32_t)size_min(tensors, 7), &model));
+        ck_assert_int_eq(model.count, tensors);
+        ck_assert_int_eq(model.params[tensors - 1].block, size_min(tensors, 7) - 1);
+        assert_has_exactly(&model, count);
+    }
+}
+END_TEST
+
+/* Bytes a parameter are whole + sharded / ranks, as in docs/memory.md. */
+static const struct {
+    const char *flags;
+    double device_whole, host_whole, host_sharded;
+} table[] = {
+    {BF16, 0, 16, 0},
+    {BF16 STAGE(1) ACCUMULATING, 0, 6, 10},
+    {BF16 STAGE(1), 0, 2, 14},
+    {BF16 STAGE(2), 0, 2, 14},
+    {BF16 STAGE(2) ACCUMULATING, 0, 2, 14},
+    {BF16 STAGE(2) " --set zero_engine.moments=bf16", 0, 2, 10},
+    {BF16 STAGE(2) " --set zero_engine.moments=int8", 0, 2, 8 + 1.0 / 64},
+    {BF16 STAGE(2) " --set zero_engine.async_save=true", 0, 2, 26},
+    {BF16 STAGE(2) " --set zero_engine.delayed_update=true", 0, 2, 20},
+    {BF16 STAGE(2) " --device cuda --set zero_optimization.offload_optimizer.device=cpu", 2, 0, 16},
+    {STAGE(2) " --set fp16.enabled=true", 0, 2, 16},
+    {STAGE(2), 0, 4, 12},
+};
+
+static double bytes_without_buffers(const json_t *report, const char *place)
+{
+    return (double)(integer_at(report, place) - purpose_bytes(report, "block_buffers", place) -
+                    purpose_bytes(report, "transfer_buffers", place));
+}
+
+START_TEST(the_papers_example_comes_out_as_the_table_says)
+{
+    json_t *report = plan_json("--parameters 7.5e9 --ranks 64 %s", table[_i].flags);
+    double host = 7.5e9 * (table[_i].host_whole + table[_i].host_sharded / 64), device = 7.5e9 * table[_i].device_whole;
+    ck_assert_double_eq_tol(bytes_without_buffers(report, "host_bytes"), host, 1e-4 * host);
+    ck_assert_double_eq_tol(bytes_without_buffers(report, "device_bytes"), device, 1e-4 * device + 1);
+    double buffers = (double)(integer_at(report, "host_bytes") + integer_at(report, "device_bytes")) - host - device;
+    ck_assert_double_lt(buffers, strstr(table[_i].flags, "16.enabled") ? 1.5e9 : 3e9);
+    if (strcmp(table[_i].flags, BF16 STAGE(2)) == 0)
+        ck_assert_int_lt(integer_at(report, "host_bytes"), 19000000000);
+    json_decref(report);
+}
+END_TEST
+
+START_TEST(the_defaults_and_assumptions_are_said)
+{
+    command_result result = command_succeed(PLAN "--parameters 1.1B --set zero_optimization.stag=2");
+    assert_contains(result.output, "1100000000 parameters on 1 CPU rank: fp32, AdamW, stage 0");
+    assert_contains(result.output, "17.60 GB");
+    assert_contains(result.output, "a transformer's proportions");
+    assert_contains(result.output, "--set: zero_optimization.stag is not a known key");
+}
+END_TEST
+
+START_TEST(fp32_gradients_double_a_16_bit_gradient)
+{
+    json_t *narrow = plan_json("gpt2 %s", BF16), *wide = plan_json("gpt2 %s --fp32-gradients", BF16);
+    ck_assert_int_eq(purpose_bytes(narrow, "gradients", "host_bytes"), 2LL * 124439808);
+    ck_assert_int_eq(purpose_bytes(wide, "gradients", "host_bytes"), 4LL * 124439808);
+    json_decref(narrow);
+    json_decref(wide);
+}
+END_TEST
+
+START_TEST(open_values_and_a_batch_for_other_ranks_are_no_obstacle)
+{
+    static const char flags[] = "gpt2 --set optimizer.type=Adam --set optimizer.params.lr=auto "
+                                "--set scheduler.type=WarmupDecayLR --set scheduler.params.total_num_steps=auto "
+                                "--set train_batch_size=64 --set train_micro_batch_size_per_gpu=2";
+    json_t *report = plan_json("%s --ranks 8", flags);
+    ck_assert_int_eq(integer_at(report, "accumulation_steps"), 4);
+    ck_assert_int_eq(json_array_size(json_object_get(report, "warnings")), 0);
+    json_decref(report);
+    command_result result = command_succeed(PLAN "%s --set gradient_accumulation_steps=4", flags);
+    assert_contains(result.output, "4 micro-batches a step");
+    assert_contains(result.output, "a run on these ranks would be refused");
+}
+END_TEST
+
+/* Its data is a hole. */
+static void write_safetensors(char *path)
+{
+    static const struct {
+        const char *name, *dtype, *shape;
+        int bytes;
+    } tensors[] = {
+        {"embed.weight", "F32", "[4,256]", 4096},
+        {"encoder.layers.1.fc1.weight", "BF16", "[512]", 1024},
+        {"encoder.layers.10.ln_1.weight", "F16", "[256]", 512},
+        {"decoder.layers.1.fc1.weight", "F32", "[512]", 2048},
+        {"encoder.layers.1.ln_2.weight", "F32", "[256]", 1024},
+        {"encoder.layers.1.attn.bias", "F32", "[1,1,16,16]", 1024},
+        {"position_ids", "I64", "[256]", 2048},
+    };
+    char header[1024];
+    uint64_t length = 0;
+    int offset = 0;
+    for (size_t i = 0; i < LENGTH_OF(tensors); offset += tensors[i++].bytes)
+        length += snprintf(header + length, sizeof header - length,
+                           "%s\"%s\":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%d,%d]}", i ? "," : "{",
+                           tensors[i].name, tensors[i].dtype, tensors[i].shape, offset, offset + tensors[i].bytes);
+    header[length++] = '}';
+    int file = mkstemp(path);
+    ck_assert(write(file, &length, 8) == 8 && write(file, header, length) == (ssize_t)length);
+    ck_assert(ftruncate(file, (off_t)(8 + length + offset)) == 0 && close(file) == 0);
+}
+
+START_TEST(a_file_gives_its_parameters_with_a_block_for_each_layer)
+{
+    char path[] = "/tmp/plan-1-of-2-XXXXXX";
+    write_safetensors(path);
+    json_t *report = plan_json("%s" ACCUMULATING, path), *shards = plan_json("%s %s", path, path);
+    command_result text = command_succeed(PLAN "--model %s", path);
+    unlink(path);
+    ck_assert_int_eq(integer_at(report, "parameters"), 2560);
+    /* Block 0, and twice the encoder's layer 1. */
+    ck_assert_int_eq(purpose_bytes(report, "block_buffers", "host_bytes"), 4LL * (1024 + 2 * 768));
+    ck_assert_int_eq(integer_at(shards, "parameters"), 5120);
+    ck_assert_int_eq(json_array_size(json_object_get(shards, "warnings")), 0);
+    assert_contains(text.output, "each of the 3 layer numbers");
+    assert_contains(text.output, "5 tensors are trained; 2 are buffers");
+    assert_contains(text.output, "the model has 2 files");
+    json_decref(report);
+    json_decref(shards);
+}
+END_TEST
+
+static const struct {
+    const char *model, *flags, *limits;
+    double gpu_bytes, host_bytes; /* for each rank */
+    const char *least_costly;     /* NULL if nothing fits */
+} jobs[] = {
+    {"gpt2", "", "--host-memory 8G", 0, 0x1p33, ""},
+    {"gpt2-xl", "--ranks 4" BF16, "--host-memory 40GB --ranks-per-machine 4", 0, 1e10, STAGE(2)},
+    {"gpt2", BF16, "--host-memory 1.1e9", 0, 1.1e9, " --set zero_engine.moments=int8"},
+    {"llama-7b", "--device cuda" BF16, "--gpu-memory 16GiB --host-memory 128GB", 0x1p34, 128e9,
+     " --set zero_optimization.offload_optimizer.device=cpu"},
+    {"gpt2", "--device cuda --set fp16.enabled=true --set zero_optimization.offload_optimizer.device=cpu",
+     "--gpu-memory 4GB --host-memory 100MB", 4e9, 1e8, " --set zero_optimization.offload_optimizer.device=none"},
+    {"llama-70b", "--device cuda --ranks 8", "--gpu-memory 80GB", 8e10, 0, NULL},
+};
+
+typedef struct {
+    char text[512];
+} flag_text;
+
+static flag_text flags_of(const json_t *choice)
+{
+    const json_t *set = json_object_get(choice, "set");
+    flag_text flags = {""};
+    for (size_t i = 0, length = 0; i < json_array_size(set); i++)
+        length += snprintf(flags.text + length, sizeof flags.text - length, " --set %s",
+                           json_string_value(json_array_get(set, i)));
+    return flags;
+}
+
+/* By the plain plan, and by what docs/memory.md says that a start keeps back. */
+static bool fits(int job, const char *model, const json_t *choice)
+{
+    json_t *report = plan_json("%s %s%s", model, jobs[job].flags, flags_of(choice).text);
+    double device = (double)integer_at(report, "device_bytes"), host = (double)integer_at(report, "host_bytes");
+    if (model == jobs[job].model && choice)
+        ck_assert(device == integer_at(choice, "device_bytes") && host == integer_at(choice, "host_bytes"));
+    json_decref(report);
+    return (!jobs[job].gpu_bytes || device <= jobs[job].gpu_bytes) &&
+           (!jobs[job].host_bytes || host <= jobs[job].host_bytes * 255 / 256 - (8 << 20));
+}
+
+static void assert_is_the_largest(int job, const json_t *choice, long long count)
+{
+    char model[64];
+    snprintf(model, sizeof model, "--parameters %lld", count);
+    ck_assert_msg(fits(job, model, choice), "%s%s", model, flags_of(choice).text);
+    snprintf(model, sizeof model, "--parameters %lld", count + count / 100);
+    ck_assert_msg(!fits(job, model, choice), "%s%s", model, flags_of(choice).text);
+}
+
+START_TEST(what_is_said_to_fit_does_and_a_little_more_does_not)
+{
+    json_t *report = plan_json("%s %s %s", jobs[_i].model, jobs[_i].flags, jobs[_i].limits);
+    const json_t *choices = json_object_get(report, "settings_that_fit"), *choice;
+    const json_t *largest = json_object_get(report, "largest_model");
+    ck_assert(json_is_true(json_object_get(report, "fits")) == fits(_i, jobs[_i].model, NULL));
+    ck_assert((json_array_size(choices) > 0) == (jobs[_i].least_costly != NULL));
+    assert_is_the_largest(_i, largest, integer_at(largest, "parameters"));
+    size_t index;
+    json_array_foreach (choices, index, choice) {
+        flag_text flags = flags_of(choice);
+        if (index == 0)
+            ck_assert_str_eq(flags.text, jobs[_i].least_costly);
+        ck_assert_msg(fits(_i, jobs[_i].model, choice), "%s", flags.text);
+        assert_is_the_largest(_i, choice, integer_at(choice, "largest_parameters"));
+        ck_assert_int_le(integer_at(choice, "largest_parameters"), integer_at(largest, "parameters"));
+    }
+    json_decref(report);
+}
+END_TEST
+
+START_TEST(the_text_gives_the_verdict_and_flags_to_copy)
+{
+    command_result result = command_succeed(PLAN "--parameters 1e12 --ranks 4096 --gpu-memory 3TB" BF16);
+    assert_contains(result.output, "4096 GPU ranks");
+    assert_contains(result.output, "It does not fit in 3.00 TB on each GPU.");
+    assert_contains(result.output, "1.48e12 " STAGE(2) "\n");
+    result = command_succeed(PLAN "gpt2 --host-memory 80");
+    assert_contains(result.output, "No change of settings makes it fit.\nNo model is small enough.");
+}
+END_TEST
+
+START_TEST(bad_input_is_named)
+{
+    static const struct {
+        const char *arguments;
+        int status;
+        const char *message;
+    } cases[] = {
+        {"", 2, "give one model"},
+        {"gpt2 --parameters 5", 2, "give one model"},
+        {"--parameters 0", 2, "--parameters 0: expected"},
+        {"--parameters 7.5", 2, "--parameters 7.5: expected"},
+        {"--parameters nan", 2, "--parameters nan: expected"},
+        {"--parameters 1e30", 2, "--parameters 1e30: expected"},
+        {"--parameters 7GB", 2, "--parameters 7GB: expected"},
+        {"gpt2 --device tpu", 2, "expected cpu or cuda"},
+        {"gpt2 --gpu-memory 24Gigs", 2, "--gpu-memory 24Gigs: expected"},
+        {"gpt2 --host-memory -1GB", 2, "--host-memory -1GB: expected"},
+        {"gpt2 --device cpu --gpu-memory 1GB", 2, "needs --device cuda"},
+        {"gpt2 --ranks 2 --ranks-per-machine 4", 2, "--ranks is 2"},
+        {"gpt2 --ranks 2000000", 1, "from 1 to 1048576 ranks"},
+        {"gpt2" STAGE(3), 1, "--set: zero_optimization.stage is 3"},
+        {"gpt2 --config absent.json", 1, "absent.json"},
+        {"gpt2 --config /dev/null", 1, "not a regular file"},
+        {"gpt5", 1, "neither a file nor a named model: gpt2 "},
+        {"\"$ZERO_ENGINE\"", 1, "safetensors"},
+    };
+    for (size_t i = 0; i < LENGTH_OF(cases); i++) {
+        command_result result = command_run(PLAN "%s 2>&1", cases[i].arguments);
+        ck_assert_msg(result.status == cases[i].status, "%s: %s", cases[i].arguments, result.output);
+        assert_contains(result.output, cases[i].message);
+    }
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("plan");
+    TCase *tests = suite_add_case(suite, "plan");
+    tcase_add_test(tests, named_models_have_their_published_sizes);
+    tcase_add_test(tests, a_count_gives_exactly_that_many_parameters);
+    tcase_add_loop_test(tests, the_papers_example_comes_out_as_the_table_says, 0, LENGTH_OF(table));
+    tcase_add_test(tests, the_defaults_and_assumptions_are_said);
+    tcase_add_test(tests, fp32_gradients_double_a_16_bit_gradient);
+    tcase_add_test(tests, open_values_and_a_batch_for_other_ranks_are_no_obstacle);
+    tcase_add_test(tests, a_file_gives_its_parameters_with_a_block_for_each_layer);
+    tcase_add_loop_test(tests, what_is_said_to_fit_does_and_a_little_more_does_not, 0, LENGTH_OF(jobs));
+    tcase_add_test(tests, the_text_gives_the_verdict_and_flags_to_copy);
+    tcase_add_test(tests, bad_input_is_named);
+    return suite;
+}
