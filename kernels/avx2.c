@@ -2,4 +2,4 @@
 
 #include "kernels/loops.h"
 
-const kernel_set kernel_set_avx2 = {"avx2", LANE_COUNT, update_loop, sum_loop, group_squares};
+const kernel_set kernel_set_avx2 = {"avx2", LANE_COUNT, update_loop, sum_loop, stream_loop, group_squares};

@@ -2,4 +2,4 @@
 
 #include "kernels/loops.h"
 
-const kernel_set kernel_set_avx512 = {"avx512", LANE_COUNT, update_loop, sum_loop, group_squares};
+const kernel_set kernel_set_avx512 = {"avx512", LANE_COUNT, update_loop, sum_loop, stream_loop, group_squares};

@@ -37,8 +37,8 @@ LANES_FUNCTION bool variant_equals(update_variant a, update_variant b)
            a.adjusts_gradient == b.adjusts_gradient;
 }
 
-/* An update is this, moments_store_at and step_at. Only int8 moments have a scale: here the one from before the
- * update, and there the one that fits the group's new moments. */
+/* An update is this, moments_store_at, rule_divisor and step_at. Only int8 moments have a scale: here the one from
+ * before the update, and there the one that fits the group's new moments. */
 LANES_FUNCTION lanes direction_at(update_variant variant, const update_span *span, const update_factors *factors,
                                   int64_t index, group_scale scale, lanes moments[2])
 {
@@ -70,8 +70,10 @@ LANES_FUNCTION void moments_store_at(update_variant variant, const update_span *
 }
 
 LANES_FUNCTION void step_at(update_variant variant, const update_span *span, const update_factors *factors,
-                            int64_t index, lanes master, lanes direction)
+                            int64_t index, lanes master, lanes direction, lanes divisor)
 {
+    if (rule_has_moment(variant.rule, 1))
+        direction = direction / divisor;
     master = rule_step(factors, master, direction);
     if (variant.format != WEIGHTS_BF16 && variant.format != WEIGHTS_FP16) {
         master_store(variant.format, &span->weights, index, master);
@@ -91,7 +93,7 @@ LANES_FUNCTION void update_at(update_variant variant, const update_span *span, c
     lanes master = master_load(variant.format, &span->weights, index), moments[2];
     lanes direction = direction_at(variant, span, factors, index, old_scale, moments);
     moments_store_at(variant, span, index, new_scale, moments);
-    step_at(variant, span, factors, index, master, direction);
+    step_at(variant, span, factors, index, master, direction, rule_divisor(variant.rule, factors, moments[1]));
 }
 
 LANES_FUNCTION double squares_fold(double sums[SQUARE_SUMS])

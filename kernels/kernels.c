@@ -71,6 +71,18 @@ void kernels_sum(const kernel_set *set, const sum_span *span)
     _mm_setcsr(callers_mode);
 }
 
+void kernels_stream(const kernel_set *set, float *to, const float *from, int64_t count)
+{
+    int64_t tail = count - count % set->lane_count;
+    set->stream(to, from, 0, tail);
+    kernel_set_scalar.stream(to, from, tail, count);
+}
+
+void kernels_end_streams(void)
+{
+    _mm_sfence();
+}
+
 void kernels_add_squares(const kernel_set *set, const void *values, engine_dtype dtype, int64_t count, exact_sum *sum)
 {
     unsigned callers_mode = enter_kernel_mode();

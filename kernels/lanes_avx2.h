@@ -27,6 +27,11 @@ LANES_FUNCTION void lanes_store(float *values, lanes value)
     _mm256_storeu_ps(values, value);
 }
 
+LANES_FUNCTION void lanes_stream(float *values, lanes value)
+{
+    _mm256_stream_ps(values, value);
+}
+
 LANES_FUNCTION lanes lanes_from_bits(lane_bits bits)
 {
     return (lanes)bits;

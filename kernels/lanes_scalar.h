@@ -30,6 +30,12 @@ LANES_FUNCTION void lanes_store(float *values, lanes value)
     *values = value;
 }
 
+/* Past the caches where that is possible, to an address that is aligned for a `lanes`. */
+LANES_FUNCTION void lanes_stream(float *values, lanes value)
+{
+    *values = value;
+}
+
 LANES_FUNCTION lanes lanes_from_bits(lane_bits bits)
 {
     lanes value;

@@ -5,7 +5,7 @@
 #include "kernels/elements.h"
 #include "kernels/kernel_set.h"
 
-enum { RUN_VECTORS = 8, RUN_ELEMENTS = RUN_VECTORS * LANE_COUNT, PREFETCH_ELEMENTS = 1024, CACHE_LINE_BYTES = 64 };
+enum { RUN_VECTORS = 8, RUN_ELEMENTS = RUN_VECTORS * LANE_COUNT, PREFETCH_ELEMENTS = 512, CACHE_LINE_BYTES = 64 };
 
 LANES_FUNCTION void prefetch_run(const void *array, int64_t element_bytes, int64_t index)
 {
@@ -14,40 +14,57 @@ LANES_FUNCTION void prefetch_run(const void *array, int64_t element_bytes, int64
         __builtin_prefetch((const char *)array + (index + PREFETCH_ELEMENTS) * element_bytes + offset);
 }
 
-LANES_FUNCTION void prefetch_update(update_variant variant, const update_span *span, int64_t index)
+LANES_FUNCTION void prefetch_moments(update_variant variant, const moment_span *moments, int64_t index)
+{
+    bool are_floats = variant.moments == MOMENTS_FP32;
+    prefetch_run(moments->cells, moment_cell_bytes(variant.moments, variant.rule), index);
+    prefetch_run(moments->floats[0], are_floats && rule_has_moment(variant.rule, 0) ? 4 : 0, index);
+    prefetch_run(moments->floats[1], are_floats && rule_has_moment(variant.rule, 1) ? 4 : 0, index);
+}
+
+LANES_FUNCTION void prefetch_the_rest(update_variant variant, const update_span *span, int64_t index)
 {
     prefetch_run(span->gradient, dtype_bytes(variant.gradient_dtype), index);
     prefetch_run(span->weights.values, variant.format == WEIGHTS_FP32 ? 4 : 2, index);
     prefetch_run(span->weights.extra, weight_extra_bytes(variant.format), index);
-    prefetch_run(span->moments.cells, moment_cell_bytes(variant.moments, variant.rule), index);
-    prefetch_run(span->moments.floats[0], variant.moments == MOMENTS_FP32 && rule_has_moment(variant.rule, 0) ? 4 : 0,
-                 index);
-    prefetch_run(span->moments.floats[1], variant.moments == MOMENTS_FP32 && rule_has_moment(variant.rule, 1) ? 4 : 0,
-                 index);
 }
 
-/* A direction waits long for its root and its division, so a run of them is started before any is used. Span and
- * factors come by value, so that no store can alias them and they stay in registers. */
+#define FOR_EACH_VECTOR _Pragma("GCC unroll 8") for (int64_t i = 0, at = first; i < vector_count; i++, at += LANE_COUNT)
+
+/* A root and a division take long, so each part is done for a run of vectors before the next needs its results. That
+ * also spreads the prefetches. int8 moments are left for the caller to store. */
+LANES_FUNCTION void update_run(update_variant variant, const update_span *span, const update_factors *factors,
+                               int64_t first, int64_t vector_count, group_scale scale, lanes moments[][2],
+                               lane_bits largest[2])
+{
+    lanes directions[RUN_VECTORS], divisors[RUN_VECTORS];
+    FOR_EACH_VECTOR {
+        directions[i] = direction_at(variant, span, factors, at, scale, moments[i]);
+        largest[0] = bits_max(largest[0], moment_magnitude(0, moments[i][0]));
+        largest[1] = bits_max(largest[1], moment_magnitude(1, moments[i][1]));
+    }
+    prefetch_moments(variant, &span->moments, first);
+    FOR_EACH_VECTOR {
+        divisors[i] = rule_divisor(variant.rule, factors, moments[i][1]);
+        if (variant.moments != MOMENTS_INT8)
+            moments_store_at(variant, span, at, scale, moments[i]);
+    }
+    prefetch_the_rest(variant, span, first);
+    FOR_EACH_VECTOR
+        step_at(variant, span, factors, at, master_load(variant.format, &span->weights, at), directions[i],
+                divisors[i]);
+}
+
+/* In these two, span and factors come by value, so that no store can alias them and they stay in registers. */
 LANES_FUNCTION void update_unscaled(update_variant variant, update_span span, update_factors factors, int64_t begin,
                                     int64_t end)
 {
     const group_scale none = {{0}};
+    lanes moments[RUN_VECTORS][2];
+    lane_bits unused[2] = {bits_splat(0), bits_splat(0)};
     int64_t index = begin;
-    for (; index + RUN_ELEMENTS <= end; index += RUN_ELEMENTS) {
-        lanes directions[RUN_VECTORS];
-#pragma GCC unroll 8
-        for (int64_t i = 0; i < RUN_VECTORS; i++) {
-            lanes moments[2];
-            directions[i] = direction_at(variant, &span, &factors, index + i * LANE_COUNT, none, moments);
-            moments_store_at(variant, &span, index + i * LANE_COUNT, none, moments);
-        }
-        prefetch_update(variant, &span, index);
-#pragma GCC unroll 8
-        for (int64_t i = 0; i < RUN_VECTORS; i++) {
-            int64_t at = index + i * LANE_COUNT;
-            step_at(variant, &span, &factors, at, master_load(variant.format, &span.weights, at), directions[i]);
-        }
-    }
+    for (; index + RUN_ELEMENTS <= end; index += RUN_ELEMENTS)
+        update_run(variant, &span, &factors, index, RUN_VECTORS, none, moments, unused);
     for (; index < end; index += LANE_COUNT)
         update_at(variant, &span, &factors, index, none, none);
 }
@@ -56,25 +73,21 @@ LANES_FUNCTION void update_unscaled(update_variant variant, update_span span, up
 LANES_FUNCTION void update_scaled(update_variant variant, update_span span, update_factors factors, int64_t begin,
                                   int64_t end)
 {
-    enum { GROUP_VECTORS = GROUP_ELEMENTS / LANE_COUNT };
     for (int64_t first = begin; first < end; first += GROUP_ELEMENTS) {
-        int64_t count = end - first < GROUP_ELEMENTS ? (end - first) / LANE_COUNT : GROUP_VECTORS;
-        lanes directions[GROUP_VECTORS], moments[GROUP_VECTORS][2];
+        int64_t vector_count = (end - first < GROUP_ELEMENTS ? end - first : GROUP_ELEMENTS) / LANE_COUNT, done = 0;
+        lanes moments[GROUP_ELEMENTS / LANE_COUNT][2];
         lane_bits largest[2] = {bits_splat(0), bits_splat(0)};
         group_scale scale = span.moments.scales[first / GROUP_ELEMENTS];
-        for (int64_t i = 0; i < count; i++) {
-            directions[i] = direction_at(variant, &span, &factors, first + i * LANE_COUNT, scale, moments[i]);
-            largest[0] = bits_max(largest[0], moment_magnitude(0, moments[i][0]));
-            largest[1] = bits_max(largest[1], moment_magnitude(1, moments[i][1]));
-            if (i % RUN_VECTORS == 0)
-                prefetch_update(variant, &span, first + i * LANE_COUNT);
-        }
+        for (; done + RUN_VECTORS <= vector_count; done += RUN_VECTORS)
+            update_run(variant, &span, &factors, first + done * LANE_COUNT, RUN_VECTORS, scale, moments + done,
+                       largest);
+        for (; done < vector_count; done++)
+            update_run(variant, &span, &factors, first + done * LANE_COUNT, 1, scale, moments + done, largest);
+
         scale = (group_scale){{moment_base(0, bits_largest(largest[0])), moment_base(1, bits_largest(largest[1]))}};
         span.moments.scales[first / GROUP_ELEMENTS] = scale;
-        for (int64_t i = 0, at = first; i < count; i++, at += LANE_COUNT) {
-            moments_store_at(variant, &span, at, scale, moments[i]);
-            step_at(variant, &span, &factors, at, master_load(variant.format, &span.weights, at), directions[i]);
-        }
+        for (int64_t i = 0; i < vector_count; i++)
+            moments_store_at(variant, &span, first + i * LANE_COUNT, scale, moments[i]);
     }
 }
 
@@ -117,11 +130,39 @@ static void update_loop(const update_span *span, const update_factors *factors, 
                               : update_int8_moments)(span, factors, begin, end);
 }
 
+LANES_FUNCTION void sum_shaped(sum_span span, engine_dtype dtype, int part_count, int64_t begin, int64_t end)
+{
+    span.dtype = dtype;
+    span.part_count = part_count;
+    for (int64_t index = begin; index < end; index += LANE_COUNT)
+        sum_at(&span, index);
+}
+
+/* One part and two get loops with no inner one. */
+LANES_FUNCTION void sum_of_dtype(const sum_span *span, engine_dtype dtype, int64_t begin, int64_t end)
+{
+    if (span->part_count == 1)
+        sum_shaped(*span, dtype, 1, begin, end);
+    else if (span->part_count == 2)
+        sum_shaped(*span, dtype, 2, begin, end);
+    else
+        sum_shaped(*span, dtype, span->part_count, begin, end);
+}
+
 static void sum_loop(const sum_span *span, int64_t begin, int64_t end)
 {
-    sum_span local = *span;
+    if (span->dtype == ENGINE_BF16)
+        sum_of_dtype(span, ENGINE_BF16, begin, end);
+    else if (span->dtype == ENGINE_FP16)
+        sum_of_dtype(span, ENGINE_FP16, begin, end);
+    else
+        sum_of_dtype(span, ENGINE_FP32, begin, end);
+}
+
+static void stream_loop(float *to, const float *from, int64_t begin, int64_t end)
+{
     for (int64_t index = begin; index < end; index += LANE_COUNT)
-        sum_at(&local, index);
+        lanes_stream(to + index, lanes_load(from + index));
 }
 
 LANES_FUNCTION double squares_of_dtype(const void *group, engine_dtype dtype)

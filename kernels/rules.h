@@ -9,7 +9,7 @@ LANES_FUNCTION lanes adam_direction(const update_factors *factors, lanes gradien
 {
     moments[0] = factors->keep[0] * moments[0] + factors->take[0] * gradient;
     moments[1] = factors->keep[1] * moments[1] + factors->take[1] * gradient * gradient;
-    return moments[0] / (lanes_sqrt(moments[1]) * factors->root_scale + factors->eps);
+    return moments[0];
 }
 
 LANES_FUNCTION lanes momentum_direction(const update_factors *factors, lanes gradient, lanes moments[2])
@@ -23,7 +23,7 @@ LANES_FUNCTION lanes momentum_direction(const update_factors *factors, lanes gra
 LANES_FUNCTION lanes adagrad_direction(const update_factors *factors, lanes gradient, lanes moments[2])
 {
     moments[1] = moments[1] + factors->initial_squares + gradient * gradient;
-    return gradient / (lanes_sqrt(moments[1]) + factors->eps);
+    return gradient;
 }
 
 LANES_FUNCTION lanes lion_direction(const update_factors *factors, lanes gradient, lanes moments[2])
@@ -50,7 +50,7 @@ LANES_FUNCTION lanes rule_adjust_gradient(const update_factors *factors, lanes g
     return gradient;
 }
 
-/* Moves the moments on. */
+/* Moves the moments on, and gives the direction but for its divisor. */
 LANES_FUNCTION lanes rule_direction(update_rule rule, const update_factors *factors, lanes gradient, lanes moments[2])
 {
     switch (rule) {
@@ -66,6 +66,17 @@ LANES_FUNCTION lanes rule_direction(update_rule rule, const update_factors *fact
         break;
     }
     return gradient;
+}
+
+/* A rule with a second moment divides by its root. */
+LANES_FUNCTION lanes rule_divisor(update_rule rule, const update_factors *factors, lanes second_moment)
+{
+    if (!rule_has_moment(rule, 1))
+        return lanes_splat(1);
+    lanes root = lanes_sqrt(second_moment);
+    if (rule == RULE_ADAM)
+        root = root * factors->root_scale;
+    return root + factors->eps;
 }
 
 LANES_FUNCTION lanes rule_step(const update_factors *factors, lanes master, lanes direction)

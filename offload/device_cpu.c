@@ -142,19 +142,26 @@ static void cpu_add_squares(device *self, int worker, const void *values, engine
 
 static void cpu_sum(device *self, int worker, const sum_span *span, bool squares)
 {
-    /* A run is squared while it is still in the first-level cache. */
-    enum { RUN_ELEMENTS = 8 * GROUP_ELEMENTS };
+    /* A run is squared while it is still in the first-level cache. A new total is made there too and then streamed
+     * out, which saves reading the old one. */
+    enum { RUN_ELEMENTS = 4 * GROUP_ELEMENTS };
+    _Alignas(64) float fresh[RUN_ELEMENTS];
+    const kernel_set *kernels = ((cpu_device *)self)->kernels;
+    bool streams = !span->accumulate && span->total != span->own;
     for (int64_t done = 0; done < span->count; done += RUN_ELEMENTS) {
         sum_span run = *span;
-        run.total += done;
+        run.total = streams ? fresh : span->total + done;
         run.own = (const char *)span->own + done * dtype_bytes(span->dtype);
         if (span->part_count > 1)
             run.others = (const char *)span->others + done * dtype_bytes(span->dtype);
         run.count = size_min(RUN_ELEMENTS, span->count - done);
-        kernels_sum(((cpu_device *)self)->kernels, &run);
+        kernels_sum(kernels, &run);
+        if (streams)
+            kernels_stream(kernels, span->total + done, fresh, run.count);
         if (squares)
             cpu_add_squares(self, worker, run.total, ENGINE_FP32, run.count);
     }
+    kernels_end_streams();
 }
 
 static engine_status cpu_take_squares(device *self, exact_sum *sum)

@@ -2,6 +2,7 @@
 #ifndef INTERNAL_CLOCK_H
 #define INTERNAL_CLOCK_H
 
+#include <sched.h>
 #include <time.h>
 
 static inline double clock_seconds(void)
@@ -17,13 +18,16 @@ static inline void clock_sleep(double seconds)
     nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
 }
 
-/* Between two polls: nothing until `spin_end`, and then a sleep that grows with the wait. */
+/* Between two polls: until `spin_end` a turn for any other thread that wants this core, and then a sleep that grows
+ * with the wait. */
 static inline void clock_back_off(double spin_end)
 {
     const double longest_sleep_seconds = 1e-3;
     double seconds = (clock_seconds() - spin_end) / 16;
     if (seconds > 0)
         clock_sleep(seconds < longest_sleep_seconds ? seconds : longest_sleep_seconds);
+    else
+        sched_yield();
 }
 
 #endif
