@@ -37,6 +37,7 @@ static void release(engine_t *engine, bool has_failed, bool keeps_memory)
     update_destroy(&engine->update);
     gradients_destroy(&engine->gradients);
     holdings_destroy(&engine->held);
+    commons_destroy(&engine->shared);
     roll_call_destroy(&engine->roll);
     timeline_destroy(engine->times);
     device_destroy(engine->gpu);

@@ -7,6 +7,7 @@
 #include "engine/timeline_file.h"
 #include "internal/allocate.h"
 #include "internal/log.h"
+#include "internal/rounding.h"
 #include "internal/sizes.h"
 
 #include <stdio.h>
@@ -91,7 +92,8 @@ static engine_status allocate_state(engine_t *engine, communicator *ranks)
                         cpu,
                         ranks,
                         engine->nccl ? engine->nccl : ranks,
-                        engine->times};
+                        engine->times,
+                        &engine->shared};
     TRY(holdings_create(&means, &engine->held));
     TRY(gradients_create(&engine->held, engine->jobs, &engine->gradients));
     TRY(update_create(&engine->held, engine->jobs, &engine->update));
@@ -119,6 +121,16 @@ static engine_status connect_gpus(engine_t *engine, communicator *ranks)
     return ENGINE_OK;
 }
 
+/* Collective. Weights that another NUMA node holds would slow the host's own passes. */
+static engine_status share_memory(engine_t *engine, communicator *ranks)
+{
+    if (engine->gpu || !engine->config.shared_memory || ranks->size == 1 || engine->machine.local_size < ranks->size)
+        return ENGINE_OK;
+    int64_t has_one_node = topology_node_count(engine->machine.topology) == 1;
+    TRY(ranks->calls->minimum(ranks, &has_one_node));
+    return commons_create(ranks, &engine->plan, has_one_node, &engine->shared);
+}
+
 /* Collective. The ranks agree after each part, so that none goes on to wait for one that has failed. */
 static engine_status start(engine_t *engine, communicator *ranks)
 {
@@ -126,6 +138,7 @@ static engine_status start(engine_t *engine, communicator *ranks)
     TRY(communicator_agree(ranks, check_host_memory(engine, ranks)));
     if (engine->gpu && ranks->size > 1)
         TRY(communicator_agree(ranks, connect_gpus(engine, ranks)));
+    TRY(share_memory(engine, ranks));
     if (!ranks->allows_threads && ranks->rank == 0)
         log_message(ENGINE_LOG_WARNING, "the host started MPI below MPI_THREAD_MULTIPLE, so no transfer or update "
                                         "overlaps its work; ask MPI_Init_thread for that level");
@@ -145,6 +158,7 @@ engine_status instance_create(const engine_options *options, communicator *ranks
 {
     engine_t *engine = NULL;
     rank_description description;
+    int hosts_rounding = rounding_to_nearest();
     engine_status prepared = prepare(options, ranks, &description, &engine),
                   agreed = communicator_agree(ranks, prepared);
     engine_status status = prepared != ENGINE_OK ? prepared : agreed;
@@ -153,6 +167,7 @@ engine_status instance_create(const engine_options *options, communicator *ranks
     description_destroy(&description);
     if (status == ENGINE_OK)
         status = start(engine, ranks);
+    fesetround(hosts_rounding);
     if (status != ENGINE_OK) {
         char cause[ERROR_MESSAGE_BYTES];
         snprintf(cause, sizeof cause, "%s", engine_last_error());

@@ -51,6 +51,7 @@ struct engine {
     timeline *times;
     job_queue *jobs;
     roll_call roll;
+    commons shared;
     holdings held;
     gradients gradients;
     weight_update update;

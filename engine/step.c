@@ -2,6 +2,7 @@
 #include "engine/instance.h"
 #include "internal/error.h"
 #include "internal/log.h"
+#include "internal/rounding.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -54,16 +55,9 @@ static engine_status adapt_loss_scale(engine_t *engine)
                 engine->scaler.scale);
 }
 
-engine_status engine_step(engine_t *engine)
+static engine_status end_step(engine_t *engine)
 {
-    TRY(instance_check_outside_pass(engine, __func__));
-    if (engine->accumulation.phase != PHASE_STEP_READY)
-        return ENGINE_OK;
-    if (!engine->optimizer.has_lr)
-        return FAIL(ENGINE_ERROR_CONFIG,
-                    "there is no learning rate; set optimizer.params.lr in the config, or call engine_set_lr");
-
-    TRY(roll_call_answer_with_rate(&engine->roll, __func__, optimizer_lr(&engine->optimizer, engine->updates)));
+    TRY(roll_call_answer_with_rate(&engine->roll, "engine_step", optimizer_lr(&engine->optimizer, engine->updates)));
     TRY(instance_summarize(engine));
     engine->accumulation = (accumulation){0};
     TRY(check_all_were_used(engine));
@@ -74,6 +68,20 @@ engine_status engine_step(engine_t *engine)
     engine->step_is_untimed = true;
     TRY(adapt_loss_scale(engine));
     return engine->flags & ENGINE_OVERLAP_UPDATE ? ENGINE_OK : instance_drain(engine);
+}
+
+engine_status engine_step(engine_t *engine)
+{
+    TRY(instance_check_outside_pass(engine, __func__));
+    if (engine->accumulation.phase != PHASE_STEP_READY)
+        return ENGINE_OK;
+    if (!engine->optimizer.has_lr)
+        return FAIL(ENGINE_ERROR_CONFIG,
+                    "there is no learning rate; set optimizer.params.lr in the config, or call engine_set_lr");
+    int hosts_rounding = rounding_to_nearest();
+    engine_status status = end_step(engine);
+    fesetround(hosts_rounding);
+    return status;
 }
 
 engine_status engine_discard(engine_t *engine)

@@ -1,6 +1,5 @@
 #include "engine/timeline_file.h"
 
-#include "engine/config/encoding.h"
 #include "internal/error.h"
 #include "internal/log.h"
 #include "internal/sizes.h"
@@ -20,13 +19,11 @@ engine_status timeline_file_check(const char *path)
     return ENGINE_OK;
 }
 
-/* Text that is not UTF-8 is taken as Latin-1. */
 static void write_string(FILE *file, const char *text)
 {
-    bool valid = encoding_is_utf8(text);
     fputc('"', file);
     for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++) {
-        if (*byte < ' ' || *byte == '"' || *byte == '\\' || (*byte >= 0x80 && !valid))
+        if (*byte < ' ' || *byte == '"' || *byte == '\\')
             fprintf(file, "\\u%04x", *byte);
         else
             fputc(*byte, file);

@@ -2,7 +2,7 @@ library_sources += files(
   'cgroup.c',
   'device_cpu.c',
   'host_memory.c',
-  'placement.c',
+  'placement.c', 'shared_memory.c',
   'thread.c',
   'timeline.c',
   'topology.c',

@@ -77,6 +77,12 @@ static inline engine_status communicator_share(communicator *ranks, void *record
     return ranks->calls->all_gather(ranks, (rank_pieces){records, record_bytes, record_bytes});
 }
 
+static inline engine_status communicator_barrier(communicator *ranks)
+{
+    int64_t nothing = 0;
+    return ranks->calls->minimum(ranks, &nothing);
+}
+
 static inline void communicator_destroy(communicator *ranks)
 {
     if (ranks)

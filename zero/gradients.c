@@ -10,6 +10,8 @@ engine_status gradients_create(const holdings *held, job_queue *jobs, gradients 
     device *where = held->means.compute;
     TRY(ALLOCATE(flow->reduced, held->means.layout->block_count));
     TRY(ALLOCATE(flow->requested, held->means.layout->tensor_count));
+    if (held->means.shared->first_block)
+        return reduction_create(held, &flow->reducer);
     TRY(where->calls->allocate(where, DEVICE_ALL_WORKERS, held->means.plan->bytes.first_block, &flow->first_block));
     for (int slot = 0; slot < held->means.plan->ring_slots; slot++)
         TRY(where->calls->allocate(where, DEVICE_ALL_WORKERS, held->means.plan->bytes.ring_slot, &flow->ring[slot]));
@@ -35,6 +37,9 @@ static char *block_buffer(const gradients *flow, int64_t block)
     const holdings *held = flow->held;
     if (held->means.plan->home == GRADIENT_IN_PLACE)
         return holdings_flat_gradient(held, held->means.layout->blocks[block].elements.begin);
+    const commons *shared = held->means.shared;
+    if (shared->first_block)
+        return block == 0 ? shared->first_block : shared->ring[block % held->means.plan->ring_slots];
     return block == 0 ? flow->first_block.start : flow->ring[block % held->means.plan->ring_slots].start;
 }
 

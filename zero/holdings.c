@@ -23,14 +23,16 @@ engine_status holdings_create(const rank_means *means, holdings *held)
     const zero_plan *plan = means->plan;
     *held = (holdings){.means = *means, .site_count = plan->settings.offloaded_share > 0 ? 2 : 1};
     device *compute = means->compute;
-    TRY(compute->calls->allocate(compute, DEVICE_ALL_WORKERS, plan->bytes.weights, &held->weights));
+    if (!means->shared->weights)
+        TRY(compute->calls->allocate(compute, DEVICE_ALL_WORKERS, plan->bytes.weights, &held->weight_memory));
+    held->weights = means->shared->weights ? means->shared->weights : held->weight_memory.start;
     TRY(compute->calls->allocate(compute, DEVICE_ALL_WORKERS, STAGGER_BYTES + plan->bytes.flat_gradient,
                                  &held->flat_gradient_memory));
     held->flat_gradient = held->flat_gradient_memory.start + STAGGER_BYTES;
 
     for (int site = 0; site < held->site_count; site++) {
         shard_setup setup = {means->layout,      plan, site == SITE_HOST ? means->cpu : compute,
-                             means->ranks->rank, site, held->weights.start,
+                             means->ranks->rank, site, held->weights,
                              held->flat_gradient};
         TRY(shard_create(&setup, &held->shards[site]));
     }
@@ -45,7 +47,7 @@ void holdings_destroy(holdings *held)
     for (int site = 0; site < SITE_COUNT; site++)
         shard_destroy(&held->shards[site]);
     compute->calls->release(compute, &held->flat_gradient_memory);
-    compute->calls->release(compute, &held->weights);
+    compute->calls->release(compute, &held->weight_memory);
     *held = (holdings){0};
 }
 

@@ -3,7 +3,7 @@
 #define ZERO_HOLDINGS_H
 
 #include "offload/timeline.h"
-#include "zero/communicator.h"
+#include "zero/commons.h"
 #include "zero/shard.h"
 
 /* What a rank works with. All of it must outlive the holdings. */
@@ -15,12 +15,13 @@ typedef struct {
     communicator *ranks;     /* for host memory */
     communicator *transport; /* for the compute device's memory */
     timeline *times;
+    const commons *shared;
 } rank_means;
 
 typedef struct {
     rank_means means;
-    device_memory weights, flat_gradient_memory;
-    char *flat_gradient;
+    device_memory weight_memory, flat_gradient_memory;
+    char *weights, *flat_gradient;
     shard shards[SITE_COUNT];
     int site_count;    /* 1 without offload */
     int gradient_slot; /* that this step's gradient is summed in */
@@ -45,7 +46,7 @@ engine_status holdings_wait(const holdings *held, device *where, task_lane lane,
 
 static inline char *holdings_weight(const holdings *held, int64_t element)
 {
-    return held->weights.start + element * dtype_bytes(held->means.plan->settings.weight_dtype);
+    return held->weights + element * dtype_bytes(held->means.plan->settings.weight_dtype);
 }
 
 static inline char *holdings_flat_gradient(const holdings *held, int64_t element)

@@ -1,4 +1,5 @@
 library_sources += files(
+  'commons.c',
   'communicator.c',
   'communicator_self.c',
   'fields.c',

@@ -22,13 +22,18 @@ static void append_tensor(partition *layout, size_t tensor, int64_t element_coun
     layout->total_elements += size_round_up(element_count, GROUP_ELEMENTS);
 }
 
-/* Takes the block's tensors from the front of [next, end), and returns the rest. */
-static const size_t *append_block(partition *layout, const tensor_size *sizes, uint32_t number, const size_t *next,
-                                  const size_t *end)
+/* Takes the host's block `number` from the front of [next, end), and further ones until it has `least_elements`.
+ * Returns the rest. */
+static const size_t *append_block(partition *layout, const tensor_size *sizes, uint32_t number, int64_t least_elements,
+                                  const size_t *next, const size_t *end)
 {
     partition_block block = {.number = number, .elements.begin = layout->total_elements, .members = next};
-    for (; next < end && !sizes[*next].frozen && sizes[*next].block_number == number; next++, block.member_count++)
+    for (; next < end && !sizes[*next].frozen; next++, block.member_count++) {
+        if (sizes[*next].block_number != number && layout->total_elements - block.elements.begin >= least_elements)
+            break;
+        number = sizes[*next].block_number;
         append_tensor(layout, *next, sizes[*next].element_count, layout->block_count);
+    }
 
     int64_t groups = (layout->total_elements - block.elements.begin) / GROUP_ELEMENTS;
     block.slice_elements = size_divide_up(groups, layout->rank_count) * GROUP_ELEMENTS;
@@ -36,6 +41,17 @@ static const size_t *append_block(partition *layout, const tensor_size *sizes, u
     layout->total_elements = block.elements.end;
     layout->blocks[layout->block_count++] = block;
     return next;
+}
+
+/* A block costs each step a few meetings of threads and ranks, which thousands of small ones would make most of it. */
+static int64_t least_block_elements(const partition *layout, const tensor_size *sizes)
+{
+    enum { MANY_BLOCKS = 256, MERGED_ELEMENTS = 1 << 21 };
+    size_t block_count = 1;
+    for (size_t i = 1; i < layout->tensor_count; i++)
+        block_count += !sizes[layout->members[i]].frozen &&
+                       sizes[layout->members[i]].block_number != sizes[layout->members[i - 1]].block_number;
+    return block_count > MANY_BLOCKS ? MERGED_ELEMENTS : 0;
 }
 
 engine_status partition_create(const tensor_size *sizes, size_t count, int rank_count, partition *layout)
@@ -49,9 +65,10 @@ engine_status partition_create(const tensor_size *sizes, size_t count, int rank_
     qsort_r(layout->members, count, sizeof *layout->members, by_flat_order, (void *)sizes);
 
     const size_t *end = layout->members + count;
-    const size_t *next = append_block(layout, sizes, 0, layout->members, end);
+    const size_t *next = append_block(layout, sizes, 0, 0, layout->members, end);
+    int64_t least_elements = least_block_elements(layout, sizes);
     while (next < end && !sizes[*next].frozen)
-        next = append_block(layout, sizes, sizes[*next].block_number, next, end);
+        next = append_block(layout, sizes, sizes[*next].block_number, least_elements, next, end);
     layout->trainable_elements = layout->total_elements;
     for (; next < end; next++)
         append_tensor(layout, *next, sizes[*next].element_count, -1);

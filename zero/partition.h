@@ -24,7 +24,7 @@ typedef struct {
 } partition_tensor;
 
 typedef struct {
-    uint32_t number;
+    uint32_t number; /* the host's; the lowest, if several were merged */
     element_range elements;
     int64_t slice_elements;
     const size_t *members; /* its tensors, in flat order */

@@ -15,7 +15,8 @@ engine_status reduction_create(const holdings *held, reduction *reducer)
     const plan_bytes *bytes = &held->means.plan->bytes;
     device *compute = held->means.compute, *cpu = held->means.cpu;
     TRY(ALLOCATE(reducer->records, held->means.ranks->size));
-    TRY(compute->calls->allocate(compute, DEVICE_ALL_WORKERS, bytes->staging, &reducer->staging));
+    if (!held->means.shared->first_block)
+        TRY(compute->calls->allocate(compute, DEVICE_ALL_WORKERS, bytes->staging, &reducer->staging));
     TRY(compute->calls->allocate(compute, DEVICE_ALL_WORKERS, bytes->outgoing, &reducer->outgoing));
     for (int slot = 0; slot < LANDING_SLOTS; slot++) {
         TRY(cpu->calls->allocate(cpu, DEVICE_NEAR_GPU, bytes->landing_slot, &reducer->landing[slot]));
@@ -60,6 +61,20 @@ static void pack_task(void *context, int worker, int64_t phase)
         means->compute->calls->convert(
             means->compute, &(convert_span){work->reducer->staging.start + rank * count * dtype_bytes(to),
                                             work->bucket.start + rank * work->bucket.stride_bytes, to, from, count});
+}
+
+/* The ranks' buffers lie evenly apart, as `others` do, so the last rank's stands in for this one's own. */
+static sum_span parts_in_common(const rank_means *means, rank_pieces bucket)
+{
+    int64_t stride = means->shared->rank_stride_bytes;
+    int rank = means->ranks->rank, last = means->ranks->size - 1;
+    const char *first = bucket.start + rank * bucket.stride_bytes - rank * stride;
+    return (sum_span){.dtype = means->plan->travel_dtype,
+                      .part_count = last + 1,
+                      .own_part = last,
+                      .own = first + last * stride,
+                      .others = first,
+                      .other_stride_bytes = stride};
 }
 
 /* Brings the ranks' parts of this rank's piece to the compute device, and says where they are. */
@@ -131,20 +146,39 @@ static engine_status reduce_buckets(reduction *reducer, const partition_block *b
 {
     const holdings *held = reducer->held;
     const zero_plan *plan = held->means.plan;
+    const commons *shared = held->means.shared;
     int rank = held->means.ranks->rank;
     for (int site = 0; site < held->site_count; site++) {
         element_range owned = plan_owned(plan, block, rank, site);
         for (int64_t begin = owned.begin; begin < owned.end; begin += plan->reduce_piece_elements) {
             element_range piece = partition_piece(owned, begin, plan->reduce_piece_elements);
             sum_work work = {held, &held->shards[site], piece, .squares = batch.last};
-            TRY(exchange(reducer, bucket_pieces(block, rank, piece, source, plan->travel_dtype), piece, &work.parts));
+            rank_pieces bucket = bucket_pieces(block, rank, piece, source, plan->travel_dtype);
+            if (shared->first_block)
+                work.parts = parts_in_common(&held->means, bucket);
+            else
+                TRY(exchange(reducer, bucket, piece, &work.parts));
             work.parts.accumulate = !batch.first;
             TRY(site == SITE_HOST ? offload(reducer, work) : run(sums_into_shard, &work));
+            if (shared->first_block)
+                commons_let_go(shared, held->means.ranks, bucket.start + rank * bucket.stride_bytes, bucket.bytes);
             if (plan->replicated)
                 TRY(replicate(held, block, piece));
         }
     }
     return ENGINE_OK;
+}
+
+/* The ranks meet twice: when all have written the block, and when none reads it any more. */
+static engine_status reduce_in_common(reduction *reducer, const partition_block *block, char *written,
+                                      micro_batch batch)
+{
+    communicator *transport = reducer->held->means.transport;
+    double start = clock_seconds();
+    TRY(transport->calls->scatter(transport, (rank_pieces){.start = written}, written));
+    holdings_note(reducer->held, TRACK_COLLECTIVES, ACTIVITY_REDUCE, start, block->elements);
+    TRY(reduce_buckets(reducer, block, written, batch));
+    return communicator_barrier(transport);
 }
 
 engine_status reduction_add_block(reduction *reducer, const partition_block *block, char *written, micro_batch batch)
@@ -154,6 +188,8 @@ engine_status reduction_add_block(reduction *reducer, const partition_block *blo
     sum_work whole_block = {held, &held->shards[SITE_DEVICE], .elements = block->elements};
     if (plan->home == GRADIENT_IN_PLACE)
         return run(sums_of_squares, &whole_block);
+    if (held->means.shared->first_block)
+        return reduce_in_common(reducer, block, written, batch);
     if (!plan->sums_locally)
         return reduce_buckets(reducer, block, written, batch);
 

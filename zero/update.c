@@ -88,7 +88,11 @@ static engine_status gather(const holdings *held, const partition_block *block)
     char *weights = holdings_weight(held, block->elements.begin);
     element_range slice = partition_slice(block, transport->rank);
     double start = clock_seconds();
-    for (int64_t begin = slice.begin; begin < slice.end; begin += plan->gather_piece_elements) {
+    /* With weights in common, the ranks only have to know that all have written theirs. */
+    bool in_common = held->means.shared->weights != NULL;
+    if (in_common)
+        TRY(transport->calls->all_gather(transport, (rank_pieces){.start = weights}));
+    for (int64_t begin = slice.begin; begin < slice.end && !in_common; begin += plan->gather_piece_elements) {
         element_range piece = partition_piece(slice, begin, plan->gather_piece_elements);
         TRY(transport->calls->all_gather(
             transport, bucket_pieces(block, transport->rank, piece, weights, plan->settings.weight_dtype)));

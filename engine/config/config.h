@@ -103,7 +103,7 @@ typedef struct {
     int64_t micro_batch_size, accumulation_steps;
     engine_dtype dtype;
     double gradient_clipping; /* 0: off */
-    bool master_weights, delayed_update, strict, async_save;
+    bool master_weights, delayed_update, strict, async_save, shared_memory;
     int64_t keep_checkpoints; /* 0: all */
     moment_format moments;
     double timeout_seconds;

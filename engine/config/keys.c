@@ -306,6 +306,8 @@ const config_key config_keys[] = {
     {KEY("zero_engine.numa"), FIELD(config.numa), .is_per_rank = true,
      .choices = numa_policies, .fallback = "\"local\"",
      .meaning = "where a worker's state lies: on its own node, spread over all, or where the system puts it"},
+    {KEY("zero_engine.shared_memory"), FIELD(config.shared_memory), .fallback = "true",
+     .meaning = "CPU ranks that are all on one machine share their weights and gradient buffers; false sends messages"},
     {KEY("zero_engine.param_groups"), FIELD(config.optimizer.groups), .derived = "none",
      .meaning = "a rate or a decay of their own for the tensors whose names match a glob; the first match wins"},
     {KEY("zero_engine.clip_value"), FIELD(config.optimizer.clip_value), .fallback = "0",

@@ -1,6 +1,8 @@
 # Each program, with the world sizes that it runs at as threads and under mpirun.
 rank_tests = {
+  'commons': [[3], [2]],
   'disagreement': [[2], [2, 3]],
+  'many_blocks': [[1, 2], []],
   'misuse': [[1, 2], [2, 3]],
   'moments': [[1, 3], []],
   'plan': [[1, 2, 3], [2]],

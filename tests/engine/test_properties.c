@@ -41,7 +41,7 @@ typedef struct {
 /* What must not. */
 typedef struct {
     int reduce_bucket, gather_bucket, threads;
-    bool overlap_comm, overlap_update, offload, pin_memory, on_cpu;
+    bool overlap_comm, overlap_update, offload, pin_memory, on_cpu, shared_memory;
     double ratio;
 } tuning;
 
@@ -82,6 +82,7 @@ static tuning random_tuning(uint64_t *seed)
     knobs.offload = random_below(seed, 2);
     knobs.pin_memory = random_below(seed, 4);
     knobs.ratio = random_below(seed, 2) ? 1 : (double)random_below(seed, 10) / 10;
+    knobs.shared_memory = random_below(seed, 2);
     return knobs;
 }
 
@@ -132,13 +133,13 @@ static void start(test_host *host, const problem *task, tuning knobs)
     host_start(host, &model,
                "'optimizer': %s, %s, 'gradient_accumulation_steps': %d, 'gradient_clipping': %g, "
                "'zero_engine': {'threads': %d, 'clip_value': %g, 'master_weights': %s, 'delayed_update': %s, "
-               "'moments': '%s'}, "
+               "'moments': '%s', 'shared_memory': %d}, "
                "'zero_optimization': {'stage': %d, 'reduce_bucket_size': %d, "
                "'allgather_bucket_size': %d, 'overlap_comm': %s, 'offload_optimizer': {'device': '%s', 'ratio': %g, "
                "'pin_memory': %s}}",
                task->optimizer->config, task->precision, task->accumulation, task->clipping, knobs.threads,
                task->clip_value, task->master_weights ? "true" : "false", task->delayed ? "true" : "false",
-               task->moments, task->stage, knobs.reduce_bucket, knobs.gather_bucket,
+               task->moments, knobs.shared_memory, task->stage, knobs.reduce_bucket, knobs.gather_bucket,
                knobs.overlap_comm ? "true" : "false", knobs.offload ? "cpu" : "none", knobs.ratio,
                knobs.pin_memory ? "true" : "false");
     float weights[MOST_ELEMENTS];

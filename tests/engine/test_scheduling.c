@@ -8,13 +8,22 @@ enum { BLOCKS = 4, BLOCK_ELEMENTS = 12288 };
 /* A step starts with one small gather of its own. */
 enum { ROLL_CALL = 1 };
 
-static void start(test_host *host, recorder *log, uint32_t flags, int micro_batches, const char *zero_keys)
+static void start_sharing(test_host *host, recorder *log, uint32_t flags, int micro_batches, const char *zero_keys,
+                          bool shares)
 {
     host_model model = {.tensor_count = BLOCKS, .flags = flags, .ranks = recorder_start(log, ranks_communicator())};
     for (uint32_t block = 0; block < BLOCKS; block++)
         model.tensors[block] = (host_tensor){.count = BLOCK_ELEMENTS, .block = block};
-    host_start(host, &model, "'gradient_accumulation_steps': %d, 'zero_optimization': {%s}", micro_batches, zero_keys);
+    host_start(host, &model,
+               "'gradient_accumulation_steps': %d, 'zero_optimization': {%s}, 'zero_engine': {'shared_memory': %d}",
+               micro_batches, zero_keys, shares);
     recorder_reset(log);
+}
+
+/* With messages, which can be counted. */
+static void start(test_host *host, recorder *log, uint32_t flags, int micro_batches, const char *zero_keys)
+{
+    start_sharing(host, log, flags, micro_batches, zero_keys, false);
 }
 
 RANK_TEST(the_bucket_count_follows_the_bucket_sizes)
@@ -92,7 +101,7 @@ RANK_TEST(block_0_comes_back_while_a_later_gather_is_held)
 {
     test_host host;
     recorder log;
-    start(&host, &log, ENGINE_OVERLAP_UPDATE, 1, "'stage': 2");
+    start_sharing(&host, &log, ENGINE_OVERLAP_UPDATE, 1, "'stage': 2", iteration);
     host_backward_constant(&host, 1);
     ck_assert(host_state(&host).step_is_ready);
     recorder_reset(&log);
@@ -131,7 +140,7 @@ RANK_TEST(block_0_comes_back_while_a_later_update_is_held)
 {
     test_host host;
     recorder log;
-    start(&host, &log, ENGINE_OVERLAP_UPDATE, 1, "'stage': 2");
+    start_sharing(&host, &log, ENGINE_OVERLAP_UPDATE, 1, "'stage': 2", iteration);
     device *cpu = host.engine->machine.cpu;
     gated_calls gate = {*cpu->calls, cpu->calls, engine_weight(host.engine, 1), 0};
     gate.calls.update = gated_update;
@@ -150,7 +159,7 @@ RANK_TEST(a_failure_behind_the_host_reaches_it_and_is_final)
 {
     test_host host;
     recorder log;
-    start(&host, &log, ENGINE_OVERLAP_UPDATE, 1, "'stage': 2");
+    start_sharing(&host, &log, ENGINE_OVERLAP_UPDATE, 1, "'stage': 2", iteration);
     /* The pass has two gathers, and then block 1's fails. */
     log.gathers.hold_at = log.gathers.fail_at = 2 + ROLL_CALL + 2;
     host_step_constant(&host, 1);
@@ -169,8 +178,8 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, stage_2_reduces_every_micro_batch_and_stage_1_only_the_last, 1, 3);
     tcase_add_test(tests, a_reduction_finishes_while_the_host_makes_no_call);
     tcase_add_test(tests, without_overlap_a_reduction_is_done_when_the_call_returns);
-    tcase_add_test(tests, block_0_comes_back_while_a_later_gather_is_held);
+    tcase_add_loop_test(tests, block_0_comes_back_while_a_later_gather_is_held, 0, 2);
     tcase_add_test(tests, block_0_comes_back_while_a_later_update_is_held);
-    tcase_add_test(tests, a_failure_behind_the_host_reaches_it_and_is_final);
+    tcase_add_loop_test(tests, a_failure_behind_the_host_reaches_it_and_is_final, 0, 2);
     return suite;
 }

@@ -2,6 +2,7 @@
 #include "tests/support/host.h"
 #include "tests/support/numbers.h"
 
+#include <fenv.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -289,6 +290,25 @@ RANK_TEST(an_engine_can_be_destroyed_inside_a_pass)
     ck_assert(ranks_agree_on(1));
 }
 
+RANK_TEST(the_hosts_rounding_mode_changes_no_bit)
+{
+    uint64_t digests[2];
+    for (int is_odd = 0; is_odd < 2; is_odd++) {
+        test_host host;
+        int mode = is_odd ? FE_DOWNWARD : FE_TONEAREST;
+        fesetround(mode);
+        host_start(&host, &(host_model){TENSORS({.count = 700})},
+                   "'optimizer': {'type': 'Adam', 'params': {'lr': 0.1}}, 'gradient_clipping': 1");
+        for (int step = 0; step < 3; step++)
+            host_step_constant(&host, 3);
+        ck_assert_int_eq(fegetround(), mode);
+        fesetround(FE_TONEAREST);
+        digests[is_odd] = host_digest(&host);
+        host_stop(&host);
+    }
+    ck_assert_uint_eq(digests[0], digests[1]);
+}
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("step");
@@ -310,5 +330,6 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, the_reduced_gradient_is_averaged_and_not_clipped, 0, 3);
     tcase_add_loop_test(tests, a_delayed_update_shows_in_the_weights_one_update_later, 0, 3);
     tcase_add_loop_test(tests, an_engine_can_be_destroyed_inside_a_pass, 0, 3);
+    tcase_add_test(tests, the_hosts_rounding_mode_changes_no_bit);
     return suite;
 }

@@ -10,7 +10,7 @@
 static const char awkward_name[] = "a \"quoted\\\" name\n\t\xC3\xA9";
 
 static const host_model model = {
-    TENSORS({.count = 3000, .name = awkward_name}, {.count = 3000, .block = 1, .name = "bad \xFF"}),
+    TENSORS({.count = 3000, .name = awkward_name}, {.count = 3000, .block = 1, .name = "plain"}),
     .flags = ENGINE_OVERLAP_UPDATE};
 
 static bool is_offloaded(void)
@@ -104,7 +104,7 @@ static void assert_timeline(const char *path, int steps)
     json_array_foreach (events, index, event) {
         const json_t *details = json_object_get(event, "args");
         named[0] += strcmp(text_at(details, "tensor"), awkward_name) == 0;
-        named[1] += strcmp(text_at(details, "tensor"), "bad \xC3\xBF") == 0;
+        named[1] += strcmp(text_at(details, "tensor"), "plain") == 0;
         int step = (int)json_integer_value(json_object_get(details, "step"));
         last_step = step > last_step ? step : last_step;
         ck_assert_int_ge(

@@ -87,7 +87,7 @@ WRAP(char *, strdup, const char *text)
 WRAP(void *, mmap64, void *address, size_t bytes, int protection, int flags, int descriptor, off_t offset)
 {
     void *memory = is_refused("mmap") ? MAP_FAILED : real_mmap64(address, bytes, protection, flags, descriptor, offset);
-    if (memory != MAP_FAILED && watched_rank != UNWATCHED)
+    if (memory != MAP_FAILED && !(flags & MAP_FIXED) && watched_rank != UNWATCHED)
         ledger_add_mapped_bytes((int64_t)bytes);
     return memory;
 }
