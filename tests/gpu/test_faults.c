@@ -127,8 +127,8 @@ static engine_status start_large(test_host *host, const char *offload)
 RANK_TEST(too_little_gpu_memory_names_the_bytes_and_a_setting_that_fits)
 {
     test_host host;
-    /* 14 bytes a parameter, and the partial sums of one block. */
-    const int64_t needed = (14 << 21) + (1 << 16) + 192;
+    /* 14 bytes a parameter, and the partial results of one block for each of two lanes. */
+    const int64_t needed = (14 << 21) + (2 << 16) + 192;
     char bytes[32];
     snprintf(bytes, sizeof bytes, "needs %lld bytes", (long long)needed);
     /* The second leaves no room for what separates the arrays, so it is an allocation that fails. */
