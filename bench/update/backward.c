@@ -1,6 +1,19 @@
 #include "bench/update/backward.h"
 
-static engine_status write_gradient(engine_t *engine, size_t tensor, const engine_param *param, uint32_t seed)
+#include <stdio.h>
+#include <string.h>
+
+/* A prime, so that no group of a tensor repeats another. */
+enum { NOISE_ELEMENTS = 65521 };
+
+/* Either sign, from 2^-9 to 2^-7: a norm far above the limit. */
+static void make_noise(uint16_t *noise, uint32_t seed)
+{
+    for (uint32_t i = 0; i < NOISE_ELEMENTS; i++)
+        noise[i] = (uint16_t)(0x3B00 | ((i + seed) * 2654435761U >> 16 & 0x80FF));
+}
+
+static engine_status write_gradient(engine_t *engine, size_t tensor, const engine_param *param, const uint16_t *noise)
 {
     engine_status status = engine_backward_block(engine, param->block);
     if (status != ENGINE_OK)
@@ -8,18 +21,32 @@ static engine_status write_gradient(engine_t *engine, size_t tensor, const engin
     uint16_t *gradient = engine_gradient(engine, tensor, ENGINE_OVERWRITE);
     if (!gradient)
         return ENGINE_ERROR_ARGUMENT;
-    /* Either sign, from 2^-9 to 2^-7: a norm far above the limit. */
-    for (uint32_t i = 0, count = (uint32_t)(param->shape[0] * param->shape[1]); i < count; i++)
-        gradient[i] = (uint16_t)(0x3B00 | ((i + seed) * 2654435761U >> 16 & 0x80FF));
+    for (int64_t done = 0, count = param->shape[0] * param->shape[1]; done < count; done += NOISE_ELEMENTS)
+        memcpy(gradient + done, noise, (count - done < NOISE_ELEMENTS ? count - done : NOISE_ELEMENTS) * sizeof *noise);
     return ENGINE_OK;
 }
 
 engine_status backward_with_noise(engine_t *engine, const model_shapes *model, uint32_t seed)
 {
+    static uint16_t noise[NOISE_ELEMENTS];
+    make_noise(noise, seed);
     engine_status status = engine_backward_begin(engine, 0, NULL);
     for (size_t tensor = model->count; status == ENGINE_OK && tensor-- > 0;)
-        status = write_gradient(engine, tensor, &model->params[tensor], seed);
+        status = write_gradient(engine, tensor, &model->params[tensor], noise);
     if (status == ENGINE_OK)
         status = engine_backward_end(engine, 0, 1);
     return status == ENGINE_OK ? engine_query(engine, &(engine_state){.size = sizeof(engine_state)}) : status;
+}
+
+engine_status start_for_noise(const model_shapes *model, const char *moments, engine_t **engine)
+{
+    char config[512];
+    snprintf(config, sizeof config,
+             "{\"optimizer\": {\"type\": \"AdamW\", \"params\": {\"lr\": 1e-4, \"weight_decay\": 0.1}},"
+             " \"bf16\": {\"enabled\": true}, \"gradient_clipping\": 1, \"zero_engine\": {\"moments\": \"%s\"},"
+             " \"zero_optimization\": {\"stage\": 2, \"offload_optimizer\": {\"device\": \"cpu\"}}}",
+             moments);
+    engine_options options = {sizeof options, .config_json = config, .params = model->params,
+                              .param_count = model->count, .dtypes = ENGINE_BF16};
+    return engine_initialize(&options, engine);
 }

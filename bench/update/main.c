@@ -1,4 +1,4 @@
-/* Times engine_step against the bare loop, turn by turn on the engine's own workers, for each instruction set. */
+/* Times engine_step against the bare loop, turn by turn on the engine's own workers, for each kind of kernel. */
 #include "bench/spread.h"
 #include "bench/update/backward.h"
 #include "bench/update/bare_loop.h"
@@ -13,11 +13,8 @@
 
 enum { WARM_UP_ROUNDS = 2, ROUNDS = 21 };
 
-static const char config[] = "{\"optimizer\": {\"type\": \"AdamW\", \"params\": {\"lr\": 1e-4, \"weight_decay\": 0.1}},"
-                             " \"bf16\": {\"enabled\": true}, \"gradient_clipping\": 1,"
-                             " \"zero_optimization\": {\"stage\": 2, \"offload_optimizer\": {\"device\": \"cpu\"}}}";
-
-static engine_status measure(engine_t *engine, const model_shapes *model, bare_loop *loop, const char *name)
+static engine_status measure(engine_t *engine, const model_shapes *model, bare_loop *loop, const char *name,
+                             const char *moments)
 {
     double update[ROUNDS], bare[ROUNDS], ratio[ROUNDS];
     for (int round = -WARM_UP_ROUNDS; round < ROUNDS; round++) {
@@ -35,25 +32,23 @@ static engine_status measure(engine_t *engine, const model_shapes *model, bare_l
         return FAIL(ENGINE_ERROR_ORDER, "a step was skipped or not clipped, so the times mean nothing");
     spread speed = spread_of(ratio, ROUNDS);
     double bare_seconds = spread_of(bare, ROUNDS).median;
-    printf("%-7s %7d %9.4f s %9.4f s %6.1f GB/s   %.2f (%.2f to %.2f)\n", name, loop->cpu->worker_count,
+    printf("%-7s %-7s %7d %9.4f s %9.4f s %6.1f GB/s   %.2f (%.2f to %.2f)\n", name, moments, loop->cpu->worker_count,
            spread_of(update, ROUNDS).median, bare_seconds,
            BARE_LOOP_BYTES * 1e-9 * (double)model->element_count / bare_seconds, speed.median, speed.lower_quartile,
            speed.upper_quartile);
     return ENGINE_OK;
 }
 
-static engine_status measure_instruction_set(const model_shapes *model, const char *name)
+static engine_status measure_instruction_set(const model_shapes *model, const char *name, const char *moments)
 {
     setenv("ZERO_ENGINE_ISA", name, 1);
-    engine_options options = {sizeof options, .config_json = config, .params = model->params,
-                              .param_count = model->count, .dtypes = ENGINE_BF16};
     engine_t *engine;
-    TRY(engine_initialize(&options, &engine));
+    TRY(start_for_noise(model, moments, &engine));
     bare_loop loop = {0};
     engine_status status = engine->ranks->size == 1 ? bare_loop_create(engine->machine.cpu, model->element_count, &loop)
                                                     : FAIL(ENGINE_ERROR_RANKS, "run this on one rank");
     if (status == ENGINE_OK)
-        status = measure(engine, model, &loop, name);
+        status = measure(engine, model, &loop, name, moments);
     bare_loop_destroy(&loop);
     engine_destroy(engine);
     return status;
@@ -74,13 +69,16 @@ int main(int argc, char **argv)
     printf(
         "The clipped bf16 AdamW update of GPT-2's %lld parameters, against a bare loop that moves %d bytes for each.\n"
         "Medians of %d rounds; the speed is the loop's time over the update's, with its quartiles.\n\n"
-        "kernels workers      update   bare loop   its rate    speed\n",
+        "kernels moments workers      update   bare loop   its rate    speed\n",
         (long long)model.element_count, BARE_LOOP_BYTES, ROUNDS);
-    for (int i = 0; kernels_available(i); i++)
-        if (measure_instruction_set(&model, kernels_name(kernels_available(i))) != ENGINE_OK) {
-            fprintf(stderr, "%s\n", engine_last_error());
-            return EXIT_FAILURE;
-        }
+    static const char *const formats[] = {"fp32", "bf16", "int8"};
+    /* Narrower instruction sets than the CPU's get one row. */
+    for (int set = 0; kernels_available(set); set++)
+        for (int format = 0; format < (set == 0 ? 3 : 1); format++)
+            if (measure_instruction_set(&model, kernels_name(kernels_available(set)), formats[format]) != ENGINE_OK) {
+                fprintf(stderr, "%s\n", engine_last_error());
+                return EXIT_FAILURE;
+            }
     if (!__builtin_cpu_supports("avx512f"))
         puts("\nThis CPU has no AVX-512, so those kernels were not measured.");
     return EXIT_SUCCESS;
