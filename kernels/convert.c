@@ -76,9 +76,11 @@ static void write_group(const narrow_span *span, int moment, int64_t first, int6
         span->moments.scales[first / GROUP_ELEMENTS].bases[moment] = moment_base(moment, largest);
     }
     int64_t cell_bytes = moment_cell_bytes(format, span->rule), bits = 8 * moment_bytes(format);
-    lane_bits others = ~(((1U << bits) - 1) << bits * moment_place(span->rule, moment));
+    lane_bits others =
+        rule_moment_count(span->rule) == 2 ? ((1U << bits) - 1) << bits * moment_place(span->rule, !moment) : 0;
     for (int64_t i = 0; i < count; i++) {
-        lane_bits own = moment_encode(format, span->rule, moment, values[i], 1U << (moment_dropped_bits(format) - 1), scale_at(span, first));
+        lane_bits own = moment_encode(format, span->rule, moment, values[i], 1U << (moment_dropped_bits(format) - 1),
+                                      scale_at(span, first));
         cells_store(span->moments.cells, cell_bytes, first + i,
                     (cells_load(span->moments.cells, cell_bytes, first + i) & others) | own);
     }

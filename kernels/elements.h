@@ -55,11 +55,15 @@ LANES_FUNCTION lanes direction_at(update_variant variant, const update_span *spa
     return direction;
 }
 
+LANES_FUNCTION lane_bits moment_noise_at(const update_span *span, int64_t index)
+{
+    return moment_noise(span->noise_key, span->first_element + (uint32_t)index);
+}
+
 LANES_FUNCTION void moments_store_at(update_variant variant, const update_span *span, int64_t index, group_scale scale,
-                                     const lanes moments[2])
+                                     const lanes moments[2], lane_bits noise)
 {
     if (variant.moments != MOMENTS_FP32) {
-        lane_bits noise = moment_noise(span->noise_key, span->first_element + (uint32_t)index);
         moments_store_narrow(variant.moments, variant.rule, &span->moments, index, moments, noise, scale);
         return;
     }
@@ -92,7 +96,7 @@ LANES_FUNCTION void update_at(update_variant variant, const update_span *span, c
 {
     lanes master = master_load(variant.format, &span->weights, index), moments[2];
     lanes direction = direction_at(variant, span, factors, index, old_scale, moments);
-    moments_store_at(variant, span, index, new_scale, moments);
+    moments_store_at(variant, span, index, new_scale, moments, moment_noise_at(span, index));
     step_at(variant, span, factors, index, master, direction, rule_divisor(variant.rule, factors, moments[1]));
 }
 

@@ -52,9 +52,9 @@ LANES_FUNCTION lane_bits bits_load_signed(const int16_t *values)
     return (lane_bits)_mm256_cvtepi16_epi32(_mm_loadu_si128((const void *)values));
 }
 
-LANES_FUNCTION lane_bits bits_load_bytes(const uint8_t *values)
+LANES_FUNCTION lane_bits bits_load_bytes(const int8_t *values)
 {
-    return (lane_bits)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)values));
+    return (lane_bits)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)values));
 }
 
 LANES_FUNCTION void bits_store_bytes(uint8_t *values, lane_bits bits)

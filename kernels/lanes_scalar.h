@@ -72,9 +72,9 @@ LANES_FUNCTION void bits_store_halves(uint16_t *high, uint16_t *low, lane_bits b
     *low = (uint16_t)bits;
 }
 
-LANES_FUNCTION lane_bits bits_load_bytes(const uint8_t *values)
+LANES_FUNCTION lane_bits bits_load_bytes(const int8_t *values)
 {
-    return *values;
+    return (lane_bits)*values;
 }
 
 /* The bits must fit in 8. */

@@ -44,10 +44,12 @@ LANES_FUNCTION void update_run(update_variant variant, const update_span *span, 
         largest[1] = bits_max(largest[1], moment_magnitude(1, moments[i][1]));
     }
     prefetch_moments(variant, &span->moments, first);
+    lane_bits noise = moment_noise_at(span, first);
     FOR_EACH_VECTOR {
         divisors[i] = rule_divisor(variant.rule, factors, moments[i][1]);
         if (variant.moments != MOMENTS_INT8)
-            moments_store_at(variant, span, at, scale, moments[i]);
+            moments_store_at(variant, span, at, scale, moments[i], noise);
+        noise = moment_noise_next(noise);
     }
     prefetch_the_rest(variant, span, first);
     FOR_EACH_VECTOR
@@ -86,8 +88,9 @@ LANES_FUNCTION void update_scaled(update_variant variant, update_span span, upda
 
         scale = (group_scale){{moment_base(0, bits_largest(largest[0])), moment_base(1, bits_largest(largest[1]))}};
         span.moments.scales[first / GROUP_ELEMENTS] = scale;
-        for (int64_t i = 0; i < vector_count; i++)
-            moments_store_at(variant, &span, first + i * LANE_COUNT, scale, moments[i]);
+        lane_bits noise = moment_noise_at(&span, first);
+        for (int64_t i = 0; i < vector_count; i++, noise = moment_noise_next(noise))
+            moments_store_at(variant, &span, first + i * LANE_COUNT, scale, moments[i], noise);
     }
 }
 

@@ -13,18 +13,19 @@ enum { CODE_SHIFT = 20, SIGNED_CODES = 127, UNSIGNED_CODES = 255 };
 /* Beyond it a rounding could reach infinity. */
 #define LARGEST_CODED_VALUE 0x1.Ep127F
 
-/* Which of a cell's two places the moment has. */
+/* Which of a cell's two places the moment has. The high one is moment 0's, whose sign is then a float's. */
 SHARED_FUNCTION int moment_place(update_rule rule, int moment)
 {
-    return moment == 1 && rule_has_moment(rule, 0);
+    return moment == 0 && rule_has_moment(rule, 1);
 }
 
+/* The cell's highest bit fills those above it. */
 LANES_FUNCTION lane_bits cells_load(const void *cells, int64_t cell_bytes, int64_t index)
 {
     if (cell_bytes == 4)
         return lanes_to_bits(lanes_load((const float *)cells + index));
-    return cell_bytes == 2 ? bits_load_unsigned((const uint16_t *)cells + index)
-                           : bits_load_bytes((const uint8_t *)cells + index);
+    return cell_bytes == 2 ? bits_load_signed((const int16_t *)cells + index)
+                           : bits_load_bytes((const int8_t *)cells + index);
 }
 
 LANES_FUNCTION void cells_store(void *cells, int64_t cell_bytes, int64_t index, lane_bits bits)
@@ -43,11 +44,12 @@ LANES_FUNCTION lanes moment_decode(moment_format format, update_rule rule, int m
     int place = moment_place(rule, moment);
     if (format == MOMENTS_BF16)
         return lanes_from_bits(place ? cell & 0xFFFF0000U : cell << 16);
-    uint32_t base = scale.bases[moment];
+    uint32_t base = (uint32_t)scale.bases[moment] << CODE_SHIFT;
     if (moment == 1)
-        return lanes_from_bits(((place ? cell >> 8 : cell) + base) << CODE_SHIFT);
-    lane_bits code = cell & SIGNED_CODES;
-    return lanes_from_bits(bits_unless_zero((code + base) << CODE_SHIFT, code) | (cell & 0x80U) << 24);
+        return lanes_from_bits((cell << CODE_SHIFT & UNSIGNED_CODES << CODE_SHIFT) + base);
+    lane_bits spread = cell << (CODE_SHIFT - 8 * place), code = spread & SIGNED_CODES << CODE_SHIFT;
+    return lanes_from_bits((spread & (0x80000000U | SIGNED_CODES << CODE_SHIFT)) +
+                           bits_unless_zero(bits_splat(base), code));
 }
 
 /* Makes a value fit to be coded: finite, and not NaN. */
@@ -87,9 +89,10 @@ LANES_FUNCTION lane_bits moment_encode(moment_format format, update_rule rule, i
         return place ? rounded & 0xFFFF0000U : rounded >> 16;
     }
     uint32_t base = (uint32_t)scale.bases[moment] << CODE_SHIFT;
-    lane_bits above_base = moment_magnitude(moment, value) + rounding - base;
-    lane_bits code = bits_max(above_base, bits_splat(0)) >> CODE_SHIFT;
-    return moment == 0 ? code | (lanes_to_bits(value) >> 24 & 0x80U) : place ? code << 8 : code;
+    lane_bits code = bits_max(moment_magnitude(moment, value) + rounding, bits_splat(base)) - base;
+    if (moment == 1)
+        return code >> CODE_SHIFT;
+    return ((code >> CODE_SHIFT) | (lanes_to_bits(value) >> 24 & 0x80U)) << 8 * place;
 }
 
 LANES_FUNCTION lanes moment_load(moment_format format, update_rule rule, int moment, const moment_span *moments,
@@ -105,10 +108,17 @@ LANES_FUNCTION lanes moment_load(moment_format format, update_rule rule, int mom
 
 /* The key is a hash that each update draws anew, so an element's noise is uniform and independent of its last. That is
  * all that a moment needs, and a hash for each element would cost a third of the update. */
+#define NOISE_STRIDE 0x9E3779B1U
+
 LANES_FUNCTION lane_bits moment_noise(uint32_t key, uint32_t element)
 {
-    const uint32_t golden_ratio = 0x9E3779B1U;
-    return bits_lane_numbers() * golden_ratio + (element * golden_ratio + key);
+    return bits_lane_numbers() * NOISE_STRIDE + (element * NOISE_STRIDE + key);
+}
+
+/* For the lanes after those. */
+LANES_FUNCTION lane_bits moment_noise_next(lane_bits noise)
+{
+    return noise + LANE_COUNT * NOISE_STRIDE;
 }
 
 /* Moment 0 takes the low bits of the noise, and moment 1 the high ones. */
