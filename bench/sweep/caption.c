@@ -11,14 +11,22 @@ static const char *plural(int64_t count)
     return count == 1 ? "" : "s";
 }
 
+static void describe_size(int64_t element_count, caption *words)
+{
+    static const char *const suffixes[] = {"", "K", "M", "B", "T"};
+    const char *const *suffix = suffixes;
+    double count = (double)element_count;
+    for (; count >= 999.5; suffix++)
+        count /= 1000;
+    APPEND(words->work, "%.3g%s parameter%s", count, *suffix, plural(element_count));
+}
+
 static void describe_work(const test_bench *bench, caption *words)
 {
     const sweep_options *options = bench->options;
-    double millions = (double)bench->model.element_count / 1e6;
     if (options->model_name)
         APPEND(words->work, "%s, ", options->model_name);
-    APPEND(words->work, "%.3g%s parameters", millions < 999.5 ? millions : millions / 1e3,
-           millions < 999.5 ? "M" : "B");
+    describe_size(bench->model.element_count, words);
     if (options->tensors)
         APPEND(words->work, " in %" PRId64 " tensor%s", options->tensors, plural(options->tensors));
     APPEND(words->work, ", on %d %s rank%s, with ", bench->rank_count, options->device == ENGINE_CUDA ? "GPU" : "CPU",

@@ -165,7 +165,7 @@ static double draw_chart(FILE *file, const results *found, const caption *words,
     y = draw_note(file, "Unless named: ", layout->unless_named.text, y);
     y = draw_note(file, "Everywhere: ", words->shared, y);
     y = draw_count(file, "Settings that were refused, and are not shown: ", found->count - layout->count, y);
-    y = draw_count(file, "Points with no room for a label: ", layout->unlabelled_count, y);
+    y = draw_count(file, "Points that are named only in the table: ", layout->unlabelled_count, y);
     return draw_note(file, "Measured on: ", words->machine, y);
 }
 

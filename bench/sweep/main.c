@@ -6,6 +6,7 @@
 #include "bench/sweep/report.h"
 #include "bench/sweep/selection.h"
 #include "bench/sweep/units.h"
+#include "overrides.h"
 
 #include <errno.h>
 #include <string.h>
@@ -14,6 +15,16 @@
 enum { EXIT_USAGE = 2 };
 
 static const char program[] = "zero-engine-bench";
+
+/* Every setting's engine has the same to say about --set. */
+static void warn_once(void *seen, engine_log_level level, const char *message)
+{
+    (void)level;
+    if (json_object_get(seen, message))
+        return;
+    json_object_set_new_nocheck(seen, message, json_true());
+    fprintf(stderr, "%s: warning: %s\n", program, overrides_reword(message).text);
+}
 
 /* In whole lines, since a launcher mixes them with the library's warnings and the results. */
 static void show_progress(const results *found, size_t index)
@@ -90,7 +101,8 @@ static bool sweep(const sweep_options *options)
 {
     test_bench bench = {0};
     results found = {0};
-    engine_set_log(ENGINE_LOG_WARNING, NULL, NULL);
+    json_t *warnings = json_object();
+    engine_set_log(ENGINE_LOG_WARNING, warn_once, warnings);
     bool ok = !options->svg_path || launcher_rank() != 0 || check_chart_path(options->svg_path);
     ok = ok && bench_create(options, &bench) && selection_create(options, bench.rank_count, &bench.placement, &found) &&
          measure_all(&bench, &found) && (bench.rank != 0 || report(&bench, &found));
@@ -98,6 +110,8 @@ static bool sweep(const sweep_options *options)
         failure_report(program); /* before the clean-up, which would wait for ranks that have not failed */
     free(found.rows);
     bench_destroy(&bench);
+    engine_set_log(ENGINE_LOG_WARNING, NULL, NULL);
+    json_decref(warnings);
     return ok;
 }
 

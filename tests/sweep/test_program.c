@@ -117,6 +117,22 @@ START_TEST(a_refused_setting_is_a_row_and_the_sweep_goes_on)
     assert_contains(result.output, "every setting was refused");
 }
 
+START_TEST(a_setting_runs_after_a_refused_one)
+{
+    json_t *report = run_json("$BENCH", "--threads 4096,1 --set zero_engine.strict=true" TINY);
+    assert_contains(text(row_of(report, 0), "refused"), "threads");
+    ck_assert_ptr_null(json_object_get(row_of(report, 0), "step_seconds"));
+    ck_assert(json_is_true(json_object_get(row_of(report, 1), "best")));
+    json_decref(report);
+}
+
+START_TEST(a_warning_is_given_once)
+{
+    command_result result =
+        command_succeed("$BENCH --stage 1,2 --set typo=1" TINY " 2>&1 | grep -c 'warning: --set: typo'");
+    ck_assert_str_eq(result.output, "1\n");
+}
+
 START_TEST(the_table_and_the_chart_show_each_row)
 {
     command_result result = command_succeed("chart=$(mktemp) && $BENCH --moments fp32,int8 --svg $chart" TINY
@@ -180,6 +196,8 @@ Suite *test_suite(void)
     tcase_add_test(tests, every_combination_runs);
     tcase_add_loop_test(tests, a_step_holds_the_compute_of_each_micro_batch, 0, 2);
     tcase_add_loop_test(tests, a_refused_setting_is_a_row_and_the_sweep_goes_on, 0, getenv("MPIRUN") ? 2 : 1);
+    tcase_add_test(tests, a_setting_runs_after_a_refused_one);
+    tcase_add_test(tests, a_warning_is_given_once);
     tcase_add_test(tests, the_table_and_the_chart_show_each_row);
     tcase_add_test(tests, a_gpu_is_measured_by_its_own_memory);
     TCase *memory = suite_add_case(suite, "memory");
