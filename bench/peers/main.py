@@ -1,4 +1,4 @@
-"""Times this engine and its peers in turns, on GPT-2 124M's shapes and the same cores, and sets them against targets."""
+"""Times this engine and its peers in turns, on GPT-2 124M's shapes and the same cores."""
 
 import argparse
 import json

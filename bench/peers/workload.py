@@ -1,4 +1,4 @@
-"""What every peer is given to do, and how its process takes turns: a count of steps comes in, a line of JSON goes out."""
+"""What every peer is given to do, and how it takes turns: a count of steps comes in, a line of JSON goes out."""
 
 import json
 import math
