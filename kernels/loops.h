@@ -5,28 +5,36 @@
 #include "kernels/elements.h"
 #include "kernels/kernel_set.h"
 
-enum { RUN_VECTORS = 8, RUN_ELEMENTS = RUN_VECTORS * LANE_COUNT, PREFETCH_ELEMENTS = 512, CACHE_LINE_BYTES = 64 };
+enum { LONGEST_RUN_VECTORS = 8, PREFETCH_RUNS = 8, CACHE_LINE_BYTES = 64 };
 
-LANES_FUNCTION void prefetch_run(const void *array, int64_t element_bytes, int64_t index)
+/* With fp32 moments an update waits for memory, which short runs keep more evenly busy. With narrow ones it waits for
+ * its arithmetic, of which long runs have more under way. */
+LANES_FUNCTION int64_t run_vectors(update_variant variant)
 {
+    return variant.moments == MOMENTS_FP32 && LANE_COUNT > 1 ? LONGEST_RUN_VECTORS / 2 : LONGEST_RUN_VECTORS;
+}
+
+LANES_FUNCTION void prefetch_run(update_variant variant, const void *array, int64_t element_bytes, int64_t index)
+{
+    int64_t run_bytes = run_vectors(variant) * LANE_COUNT * element_bytes;
 #pragma GCC unroll 8
-    for (int64_t offset = 0; offset < RUN_ELEMENTS * element_bytes; offset += CACHE_LINE_BYTES)
-        __builtin_prefetch((const char *)array + (index + PREFETCH_ELEMENTS) * element_bytes + offset);
+    for (int64_t offset = 0; offset < run_bytes; offset += CACHE_LINE_BYTES)
+        __builtin_prefetch((const char *)array + index * element_bytes + PREFETCH_RUNS * run_bytes + offset);
 }
 
 LANES_FUNCTION void prefetch_moments(update_variant variant, const moment_span *moments, int64_t index)
 {
     bool are_floats = variant.moments == MOMENTS_FP32;
-    prefetch_run(moments->cells, moment_cell_bytes(variant.moments, variant.rule), index);
-    prefetch_run(moments->floats[0], are_floats && rule_has_moment(variant.rule, 0) ? 4 : 0, index);
-    prefetch_run(moments->floats[1], are_floats && rule_has_moment(variant.rule, 1) ? 4 : 0, index);
+    prefetch_run(variant, moments->cells, moment_cell_bytes(variant.moments, variant.rule), index);
+    prefetch_run(variant, moments->floats[0], are_floats && rule_has_moment(variant.rule, 0) ? 4 : 0, index);
+    prefetch_run(variant, moments->floats[1], are_floats && rule_has_moment(variant.rule, 1) ? 4 : 0, index);
 }
 
 LANES_FUNCTION void prefetch_the_rest(update_variant variant, const update_span *span, int64_t index)
 {
-    prefetch_run(span->gradient, dtype_bytes(variant.gradient_dtype), index);
-    prefetch_run(span->weights.values, variant.format == WEIGHTS_FP32 ? 4 : 2, index);
-    prefetch_run(span->weights.extra, weight_extra_bytes(variant.format), index);
+    prefetch_run(variant, span->gradient, dtype_bytes(variant.gradient_dtype), index);
+    prefetch_run(variant, span->weights.values, variant.format == WEIGHTS_FP32 ? 4 : 2, index);
+    prefetch_run(variant, span->weights.extra, weight_extra_bytes(variant.format), index);
 }
 
 #define FOR_EACH_VECTOR _Pragma("GCC unroll 8") for (int64_t i = 0, at = first; i < vector_count; i++, at += LANE_COUNT)
@@ -37,7 +45,7 @@ LANES_FUNCTION void update_run(update_variant variant, const update_span *span, 
                                int64_t first, int64_t vector_count, group_scale scale, lanes moments[][2],
                                lane_bits largest[2])
 {
-    lanes directions[RUN_VECTORS], divisors[RUN_VECTORS];
+    lanes directions[LONGEST_RUN_VECTORS], divisors[LONGEST_RUN_VECTORS];
     FOR_EACH_VECTOR {
         directions[i] = direction_at(variant, span, factors, at, scale, moments[i]);
         largest[0] = bits_max(largest[0], moment_magnitude(0, moments[i][0]));
@@ -62,11 +70,11 @@ LANES_FUNCTION void update_unscaled(update_variant variant, update_span span, up
                                     int64_t end)
 {
     const group_scale none = {{0}};
-    lanes moments[RUN_VECTORS][2];
+    lanes moments[LONGEST_RUN_VECTORS][2];
     lane_bits unused[2] = {bits_splat(0), bits_splat(0)};
-    int64_t index = begin;
-    for (; index + RUN_ELEMENTS <= end; index += RUN_ELEMENTS)
-        update_run(variant, &span, &factors, index, RUN_VECTORS, none, moments, unused);
+    int64_t index = begin, run = run_vectors(variant);
+    for (; index + run * LANE_COUNT <= end; index += run * LANE_COUNT)
+        update_run(variant, &span, &factors, index, run, none, moments, unused);
     for (; index < end; index += LANE_COUNT)
         update_at(variant, &span, &factors, index, none, none);
 }
@@ -75,14 +83,14 @@ LANES_FUNCTION void update_unscaled(update_variant variant, update_span span, up
 LANES_FUNCTION void update_scaled(update_variant variant, update_span span, update_factors factors, int64_t begin,
                                   int64_t end)
 {
+    int64_t run = run_vectors(variant);
     for (int64_t first = begin; first < end; first += GROUP_ELEMENTS) {
         int64_t vector_count = (end - first < GROUP_ELEMENTS ? end - first : GROUP_ELEMENTS) / LANE_COUNT, done = 0;
         lanes moments[GROUP_ELEMENTS / LANE_COUNT][2];
         lane_bits largest[2] = {bits_splat(0), bits_splat(0)};
         group_scale scale = span.moments.scales[first / GROUP_ELEMENTS];
-        for (; done + RUN_VECTORS <= vector_count; done += RUN_VECTORS)
-            update_run(variant, &span, &factors, first + done * LANE_COUNT, RUN_VECTORS, scale, moments + done,
-                       largest);
+        for (; done + run <= vector_count; done += run)
+            update_run(variant, &span, &factors, first + done * LANE_COUNT, run, scale, moments + done, largest);
         for (; done < vector_count; done++)
             update_run(variant, &span, &factors, first + done * LANE_COUNT, 1, scale, moments + done, largest);
 
