@@ -80,10 +80,10 @@ typedef struct {
     uint32_t flags;       /* ENGINE_FP32_GRADIENTS, ENGINE_OVERLAP_UPDATE */
     engine_device device; /* ENGINE_CUDA uses the calling thread's current GPU */
     void *stream;         /* the cudaStream_t that the host computes on */
-    engine_world *world;  /* must be NULL: the launcher's ranks, or one rank when there is no launcher */
+    engine_world *world;  /* from world.h (NULL: the launcher's ranks, or one rank when there is no launcher) */
 } engine_options;
 
-/* Collective. Weights start at zero. Nothing in options is used after the call, but for stream and world. */
+/* Collective. Weights start at zero. Nothing in options is used after the call, but for stream. */
 engine_status engine_initialize(const engine_options *options, engine_t **engine);
 
 /* Collective, but returns even after another rank has failed. */
@@ -145,6 +145,7 @@ typedef struct {
     bool step_was_skipped;
     bool step_is_ready; /* the last micro-batch is in: look at loss and grad_norm, then step or discard */
     uint64_t device_bytes, host_bytes; /* held by this rank; on ENGINE_CPU all of it is host_bytes */
+    double timeout_seconds;            /* the config's, for engine_world_set_timeout */
 } engine_state;
 
 /* Needs no call on another rank. When a step is ready, waits for its loss and norm. */

@@ -1,11 +1,21 @@
 /* The ranks of a job, for what a host's ranks must settle among themselves, with no MPI of its own.
  *
  *   engine_world_create(NULL, &world);
- *   int32_t must_stop = this_rank_was_told_to;
+ *   engine_world_query(world, &place);
+ *   engine_world_main_first(world, download, &url, 0, INFINITY);
+ *   options.world = world;
+ *   engine_initialize(&options, &engine);
+ *   ...
  *   engine_world_all_reduce(world, &must_stop, 1, ENGINE_VALUE_INT32, ENGINE_MAX);
+ *   if (place.is_main)
+ *     printf(...);
  *
  * Errors, structs that start with `size`, and "collective" are as in engine.h. One thread at a time may use a world.
- * A world has its own communicator, so its calls may come between any of an engine's.
+ * An engine takes its own copy of options.world, so the world's calls may come between any of the engine's, and either
+ * may outlive the other. Destroy them in the same order on every rank.
+ *
+ * Collectives move host memory through a small buffer: they are for flags, metrics and batches, not for gradients.
+ * If the ranks' calls differ, or one rank's arguments are bad, all get an error, and the world stays usable.
  */
 #ifndef ZERO_ENGINE_WORLD_H
 #define ZERO_ENGINE_WORLD_H
@@ -16,35 +26,79 @@
 extern "C" {
 #endif
 
+/* ---- Set-up. world_mpi.h makes a world from the host's own communicator. ---- */
+
+enum { ENGINE_WORLD_ALONE = 1 }; /* this process as rank 0 of 1, even under a launcher; needs no other rank */
+
 typedef struct {
     size_t size;
-    double timeout_seconds; /* how long a call waits for the other ranks (0: 1800) */
+    double timeout_seconds; /* how long a call waits for the other ranks (0: 1800; INFINITY: for ever) */
+    uint32_t flags;         /* ENGINE_WORLD_ALONE */
+    uint32_t reserved;
 } engine_world_options;
 
-/* Collective. The ranks that engine_initialize would find: the launcher's, or else rank 0 of 1, for which MPI is not
- * started. options may be NULL. Each call gives a world of its own. */
+/* Collective. The launcher's ranks, or else rank 0 of 1, for which MPI is not started and every collective is the
+ * identity. options may be NULL. Each call gives a world of its own. */
 engine_status engine_world_create(const engine_world_options *options, engine_world **world);
 
 /* Collective, but returns even after another rank has failed. */
 void engine_world_destroy(engine_world *world);
 
+/* Replaces this rank's options.timeout_seconds, as with engine_state's once the config is read. */
+engine_status engine_world_set_timeout(engine_world *world, double timeout_seconds);
+
+/* ---- This rank's place. Neither call needs one on another rank. ---- */
+
 typedef struct {
     size_t size;
     int32_t rank, world_size;
+    int32_t local_rank, local_size;       /* among the world's ranks on this machine */
+    bool is_main, is_local_main, is_last; /* rank 0, local rank 0, and rank world_size - 1 */
+    bool reserved[5];
 } engine_world_state;
 
-/* Needs no call on another rank. */
 engine_status engine_world_query(engine_world *world, engine_world_state *state);
+
+enum { ENGINE_NO_GPU = -1 };
+
+/* The number to give cudaSetDevice: this process's place among all that the launcher started on its machine, modulo
+ * the GPUs that CUDA_VISIBLE_DEVICES leaves it. ENGINE_NO_GPU if it sees none, or the build has no CUDA. */
+engine_status engine_world_query_gpu(engine_world *world, int32_t *gpu);
+
+/* ---- Collectives ---- */
+
+engine_status engine_world_barrier(engine_world *world);
+
+/* Gives every rank root's bytes: from rank 0, this shares a seed or a generator's state. */
+engine_status engine_world_broadcast(engine_world *world, void *memory, int64_t bytes, int32_t root);
+
+/* Rank 0 draws a seed from the system's entropy, and every rank gets it. */
+engine_status engine_world_draw_seed(engine_world *world, uint64_t *seed);
+
+/* Packs every rank's bytes into `all`, in rank order. The ranks may give different numbers of bytes, or none;
+ * bytes_by_rank, unless NULL, receives those world_size numbers, even if the call then fails because their sum is above
+ * some rank's capacity_bytes. `own` may be this rank's place in `all`. */
+engine_status engine_world_all_gather(engine_world *world, const void *own, int64_t bytes, void *all,
+                                      int64_t capacity_bytes, int64_t *bytes_by_rank);
 
 typedef enum { ENGINE_VALUE_INT32, ENGINE_VALUE_INT64, ENGINE_VALUE_FLOAT, ENGINE_VALUE_DOUBLE } engine_value_type;
 typedef enum { ENGINE_SUM, ENGINE_MIN, ENGINE_MAX } engine_reduction;
 
-/* Collective. Replaces each of `count` values in host memory with its reduction over the ranks, taken in rank order
- * and in the values' type, so that all ranks get the same bits. Integer sums wrap around, and a NaN on any rank gives
- * NaN. Ranks that differ in count, type or reduction all get ENGINE_ERROR_RANKS, and keep their values. Every rank
- * receives every other's values, so this is for flags and metrics, not for tensors. */
+/* Replaces each of `count` values with its reduction over the ranks, taken in rank order and in the values' type, so
+ * that all ranks get the same bits. Integer sums wrap around, and a NaN on any rank gives NaN. */
 engine_status engine_world_all_reduce(engine_world *world, void *values, int64_t count, engine_value_type type,
                                       engine_reduction reduction);
+
+/* Returns NULL, or says why it failed. It must make no collective call. */
+typedef const char *engine_world_section(void *context);
+
+enum { ENGINE_ON_EACH_MACHINE = 1 }; /* every local main goes first, as for a cache on a local disk */
+
+/* Runs `section` on the main rank, then on all the others at once, and returns when all are through. If it fails
+ * anywhere, every rank gets ENGINE_ERROR_RANKS with the reason; after a failure of the first, the others do not run it.
+ * Each of the two waits may last timeout_seconds (0: the world's timeout; INFINITY: for ever). */
+engine_status engine_world_main_first(engine_world *world, engine_world_section *section, void *context, uint32_t flags,
+                                      double timeout_seconds);
 
 #ifdef __cplusplus
 }
