@@ -68,8 +68,10 @@ RANK_TEST(every_call_that_fails_gives_an_error_and_no_hang_or_leak)
         test_host host;
         bool trained = host_try_start(&host, &model, "%s", configs[iteration]) == ENGINE_OK && train(&host);
         const char *failed_so_far = double_failed_call();
-        if (!trained && ranks_size() == 1)
+        if (!trained && ranks_size() == 1) {
+            assert_quietly(failed_so_far, "no call was made to fail, yet: %s", engine_last_error());
             assert_contains(engine_last_error(), failed_so_far);
+        }
         /* Other ranks learn of a failure when its rank leaves. */
         host_stop(&host);
         int64_t all_trained = trained, none_failed = !failed_so_far;
