@@ -14,13 +14,8 @@ static void check(engine_status status)
 int main(void)
 {
     engine_param line = {.size = sizeof line, .name = "line", .shape = {2}, .ndim = 1};
-    engine_options options = {
-        .size = sizeof options,
-        .config_json = "{\"optimizer\": {\"type\": \"AdamW\", \"params\": {\"lr\": 0.05}},"
-                       " \"zero_optimization\": {\"stage\": 2}}",
-        .params = &line,
-        .param_count = 1,
-    };
+    engine_options options = {.size = sizeof options, .params = &line, .param_count = 1};
+    options.config_json = "{optimizer: {type: 'AdamW', params: {lr: 0.05}}, zero_optimization: {stage: 2}}";
     engine_t *engine;
     engine_state state = {.size = sizeof state};
     check(engine_initialize(&options, &engine));
@@ -29,9 +24,7 @@ int main(void)
     const float *weights = engine_weight(engine, 0);
     for (int step = 0; step < 1000; step++) {
         float x = (float)((step * state.world_size + state.rank) % 5) - 2; /* each rank has its own data */
-        float error = weights[0] * x + weights[1] - (3 * x + 2);
-
-        float scale;
+        float error = weights[0] * x + weights[1] - (3 * x + 2), scale;
         check(engine_backward_begin(engine, 0, &scale));
         float *gradient = engine_gradient(engine, 0, ENGINE_OVERWRITE);
         gradient[0] = scale * 2 * error * x;
