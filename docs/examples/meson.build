@@ -12,7 +12,7 @@ endif
 
 mlp_object = custom_target(input: 'mlp.cu', output: 'mlp.o', depfile: 'mlp.d', command: [
   nvcc, '-c', '@INPUT@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFILE@', '-O2', '-Werror=all-warnings',
-  '-I' + meson.project_source_root() / 'include', '-Xcompiler=-fPIC,-Wall,-Wextra',
+  '-I' + meson.project_source_root() / 'include', '-Xcompiler=-fPIC,-Wall,-Wextra,-Wno-missing-field-initializers',
   # Code for sm_80 runs on every 8.x, and each further architecture is another pass of the compiler.
   '-gencode=arch=compute_80,code=sm_80', '-gencode=arch=compute_90,code=[sm_90,compute_90]',
 ])

@@ -3,14 +3,17 @@
  *   hidden = tanh(x);  x += hidden * weight^T
  *
  * Matrices are row-major. Activations have a row for each sample, and a weight has a row for each output. */
+#include <chrono>
 #include <cublas_v2.h>
 #include <cuda_bf16.h>
 #include <cuda_runtime.h>
+#include <err.h>
 #include <getopt.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
+#include <string>
+#include <vector>
 #include <zero-engine/engine.h>
 
 typedef __nv_bfloat16 bf16;
@@ -19,10 +22,8 @@ typedef __nv_bfloat16 bf16;
 
 static void require(bool holds, const char *what, const char *why)
 {
-    if (!holds) {
-        fprintf(stderr, "mlp: %s: %s\n", what, why);
-        exit(EXIT_FAILURE);
-    }
+    if (!holds)
+        errx(EXIT_FAILURE, "%s: %s", what, why);
 }
 
 static void check(engine_status status, const char *what)
@@ -46,52 +47,38 @@ static void check(cublasStatus_t status, const char *what)
 
 struct settings {
     int width = 2048, layers = 8, batch = 1024, steps = 100;
-    int offload = 0, overlap = 0, delayed = 0;
+    int offload = 0, overlap = 0, delayed = 0; /* as in docs/offload.md */
 };
 
-static const char usage[] = "usage: mlp [OPTION]...\n"
-                            "  --width N    inputs and outputs of each layer (2048)\n"
-                            "  --layers N   layers, of width * width parameters each (8)\n"
-                            "  --batch N    samples on each rank (1024)\n"
-                            "  --steps N    updates (100)\n"
-                            "  --offload    keep the optimizer's state on the host, and update it there\n"
-                            "  --overlap    run the update under the next forward pass\n"
-                            "  --delayed    run it under the whole next step, with weights one update behind\n"
-                            "  --help       print this\n";
-
-static int number_from(const char *flag, int least, int most)
-{
-    char *end;
-    long number = strtol(optarg, &end, 10);
-    if (*end || number < least || number > most) {
-        fprintf(stderr, "mlp: %s is \"%s\"; it must be a whole number from %d to %d\n", flag, optarg, least, most);
-        exit(2);
-    }
-    return (int)number;
-}
+static const char usage[] =
+    "usage: mlp [--width N] [--layers N] [--batch N] [--steps N] [--offload] [--overlap] [--delayed]\n"
+    "The defaults are 8 layers of width 2048, 1024 samples a rank and 100 steps.\n";
 
 static settings read_flags(int argc, char **argv)
 {
     settings run;
-    const option flags[] = {{"width", required_argument, NULL, 'w'},
-                            {"layers", required_argument, NULL, 'l'},
-                            {"batch", required_argument, NULL, 'b'},
-                            {"steps", required_argument, NULL, 's'},
+    const option flags[] = {{"width", required_argument},
+                            {"layers", required_argument},
+                            {"batch", required_argument},
+                            {"steps", required_argument},
                             {"offload", no_argument, &run.offload, 1},
                             {"overlap", no_argument, &run.overlap, 1},
                             {"delayed", no_argument, &run.delayed, 1},
                             {"help", no_argument, NULL, 'h'},
                             {}};
-    int flag;
-    while ((flag = getopt_long(argc, argv, "h", flags, NULL)) != -1 && flag != '?' && flag != 'h') {
-        if (flag == 'w')
-            run.width = number_from("--width", 8, 1 << 15);
-        if (flag == 'l')
-            run.layers = number_from("--layers", 1, 1 << 10);
-        if (flag == 'b')
-            run.batch = number_from("--batch", 1, 1 << 15);
-        if (flag == 's') /* a delayed update first shows in the third loss */
-            run.steps = number_from("--steps", 3, 1 << 30);
+    int *const numbers[] = {&run.width, &run.layers, &run.batch, &run.steps};
+    /* A delayed update first shows in the third loss. */
+    const int least[] = {8, 1, 1, 3}, most[] = {1 << 15, 1 << 10, 1 << 15, 1 << 30};
+    int flag, which;
+    while ((flag = getopt_long(argc, argv, "h", flags, &which)) == 0) {
+        if (!flags[which].has_arg)
+            continue;
+        char *end;
+        long number = strtol(optarg, &end, 10);
+        if (*end || number < least[which] || number > most[which])
+            errx(2, "--%s is \"%s\"; it must be a whole number from %d to %d", flags[which].name, optarg, least[which],
+                 most[which]);
+        *numbers[which] = (int)number;
     }
     if (flag != -1 || optind < argc) {
         fputs(usage, flag == 'h' ? stdout : stderr);
@@ -251,14 +238,11 @@ static void choose_gpu()
 
 static engine_t *start_engine(const settings &run, cudaStream_t stream)
 {
-    engine_param *params = new engine_param[run.layers]();
-    auto names = new char[run.layers][32];
+    std::vector<engine_param> params(run.layers, {sizeof(engine_param), NULL, {run.width, run.width}, 2});
+    std::vector<std::string> names(run.layers);
     for (int layer = 0; layer < run.layers; layer++) {
-        snprintf(names[layer], sizeof names[layer], "layer.%d.weight", layer);
-        params[layer].size = sizeof(engine_param);
-        params[layer].name = names[layer];
-        params[layer].shape[0] = params[layer].shape[1] = run.width;
-        params[layer].ndim = 2;
+        names[layer] = "layer." + std::to_string(layer) + ".weight";
+        params[layer].name = names[layer].c_str();
         params[layer].block = layer;
     }
     /* Adam moves every weight by about lr, and width * layers of them add up in each output. */
@@ -270,10 +254,9 @@ static engine_t *start_engine(const settings &run, cudaStream_t stream)
                  "zero_engine": {"delayed_update": %s}})",
              0.2 / run.width / run.layers, run.offload ? "cpu" : "none", run.delayed ? "true" : "false");
 
-    engine_options options = {};
-    options.size = sizeof options;
+    engine_options options = {sizeof options};
     options.config_json = config;
-    options.params = params;
+    options.params = params.data();
     options.param_count = run.layers;
     options.dtypes = ENGINE_BF16;
     options.flags = run.overlap ? ENGINE_OVERLAP_UPDATE : 0;
@@ -281,28 +264,24 @@ static engine_t *start_engine(const settings &run, cudaStream_t stream)
     options.stream = stream;
     engine_t *engine;
     CHECK(engine_initialize, &options, &engine);
-    delete[] names;
-    delete[] params;
     return engine;
 }
 
 static void randomize_weights(const model &net)
 {
     int64_t count = (int64_t)net.run.width * net.run.width;
-    float *values = new float[count], limit = 1 / sqrtf((float)net.run.width * net.run.layers);
+    std::vector<float> values(count);
+    float limit = 1 / sqrtf((float)net.run.width * net.run.layers);
     for (int layer = 0; layer < net.run.layers; layer++) {
         for (int64_t i = 0; i < count; i++)
             values[i] = limit * noise(~(layer * count + i));
-        CHECK(engine_write, net.engine, layer, ENGINE_MASTER, 0, count, values);
+        CHECK(engine_write, net.engine, layer, ENGINE_MASTER, 0, count, values.data());
     }
-    delete[] values;
 }
 
 static model model_create(const settings &run)
 {
-    model net = {};
-    net.run = run;
-    net.count = run.batch * run.width;
+    model net = {run, run.batch * run.width};
     CHECK(cudaStreamCreateWithFlags, &net.stream, cudaStreamNonBlocking);
     CHECK(cudaEventCreateWithFlags, &net.losses_arrived, cudaEventBlockingSync | cudaEventDisableTiming);
     CHECK(cublasCreate, &net.cublas);
@@ -333,19 +312,11 @@ static void model_destroy(const model &net)
 
 /* ---- Training ---- */
 
-static double seconds_now()
-{
-    timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec + now.tv_nsec * 1e-9;
-}
-
 static void report(const model &net, const engine_state &state, double steps_per_second)
 {
     const double mebibyte = 1 << 20;
     size_t free_bytes, total_bytes;
-    engine_timings last = {};
-    last.size = sizeof last;
+    engine_timings last = {sizeof last};
     CHECK(cudaMemGetInfo, &free_bytes, &total_bytes);
     CHECK(engine_query_timings, net.engine, &last);
     printf("%.1f million parameters, world size %d: %.2f steps a second\n",
@@ -364,11 +335,12 @@ int main(int argc, char **argv)
     settings run = read_flags(argc, argv);
     choose_gpu();
     model net = model_create(run);
-    engine_state state = {};
-    state.size = sizeof state;
+    engine_state state = {sizeof state};
     CHECK(engine_query, net.engine, &state);
 
-    double first_loss = 0, start = 0;
+    using clock = std::chrono::steady_clock;
+    clock::time_point start;
+    double first_loss = 0;
     for (int step = 1; step <= run.steps; step++) {
         forward(net, state.rank);
         backward(net);
@@ -379,10 +351,10 @@ int main(int argc, char **argv)
             printf("step %5d  loss %.5f\n", step, state.loss);
         if (step == 1) { /* it loaded the kernels, so it is not timed */
             first_loss = state.loss;
-            start = seconds_now();
+            start = clock::now();
         }
     }
-    double steps_per_second = (run.steps - 1) / (seconds_now() - start);
+    double steps_per_second = (run.steps - 1) / std::chrono::duration<double>(clock::now() - start).count();
 
     CHECK(engine_synchronize, net.engine);
     if (state.rank == 0)
