@@ -141,8 +141,9 @@ static bool label_marks(chart_layout *layout)
         return false;
     drawn->bounds = (box){plot_area.left + 3, plot_area.top, plot_area.right, plot_area.bottom - 3};
     take_marks(layout, drawn);
+    /* Numbers come first, or a name could take a neighbour's only room and then seem to be the neighbour's. */
     for (size_t i = 0; i < layout->count; i++)
-        label_mark(layout, drawn, &layout->marks[i]);
+        label_mark(layout, drawn, &layout->marks[(layout->best_count + i) % layout->count]);
     free(drawn);
     return true;
 }
