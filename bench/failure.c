@@ -1,7 +1,5 @@
 #include "bench/failure.h"
 
-#include "bench/launcher.h"
-
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -31,17 +29,17 @@ bool failure_refuse_flag(int verdict, const char *word)
     return FAIL("unknown flag %s; --help lists the flags", word);
 }
 
-void failure_report(const char *program)
+void failure_report(const char *program, int rank, int rank_count)
 {
     fflush(stdout);
-    if (launcher_rank() == 0) {
+    if (rank == 0) {
         fprintf(stderr, "%s: %s\n", program, message);
     } else {
         /* Rank 0 most likely has the same to say, and its exit ends this rank. One that outlives the wait is alone. */
         sleep(PATIENCE_SECONDS);
-        fprintf(stderr, "%s: rank %d: %s\n", program, launcher_rank(), message);
+        fprintf(stderr, "%s: rank %d: %s\n", program, rank, message);
     }
     /* An orderly exit would wait for ranks that may be waiting for this one in a collective call. */
-    if (launcher_size() > 1)
+    if (rank_count > 1)
         _Exit(EXIT_FAILURE);
 }

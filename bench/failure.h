@@ -21,6 +21,6 @@ __attribute__((format(printf, 1, 2))) void failure_record(const char *format, ..
 bool failure_refuse_flag(int verdict, const char *word);
 
 /* Prints the message. With several ranks it also ends the process, and so the job. */
-void failure_report(const char *program);
+void failure_report(const char *program, int rank, int rank_count);
 
 #endif

@@ -7,6 +7,16 @@
 #define NO_CUDA \
     "options.device is ENGINE_CUDA, but this build has no CUDA; build with -Dcuda=enabled, or use ENGINE_CPU"
 
+engine_status gpu_count(int *count)
+{
+#ifdef HAVE_CUDA
+    return device_cuda_count(count);
+#else
+    *count = 0;
+    return ENGINE_OK;
+#endif
+}
+
 engine_status gpu_probe(gpu_facts *facts)
 {
 #ifdef HAVE_CUDA

@@ -6,6 +6,9 @@
 #include "offload/gpu_facts.h"
 #include "zero/communicator.h"
 
+/* The GPUs that this process can see. None is no error. */
+engine_status gpu_count(int *count);
+
 engine_status gpu_probe(gpu_facts *facts);
 engine_status gpu_device_create(const gpu_facts *facts, void *host_stream, int64_t longest_span_elements, device **gpu);
 

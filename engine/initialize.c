@@ -5,6 +5,7 @@
 #include "engine/instance.h"
 #include "engine/planning.h"
 #include "engine/timeline_file.h"
+#include "engine/world/world.h"
 #include "internal/allocate.h"
 #include "internal/log.h"
 #include "internal/rounding.h"
@@ -188,7 +189,8 @@ engine_status engine_initialize(const engine_options *options, engine_t **engine
         return FAIL(ENGINE_ERROR_ARGUMENT, "engine_initialize: the place for the engine is NULL");
     *engine = NULL;
     communicator *ranks = NULL;
-    engine_status status = communicator_create(&ranks);
+    engine_world *world = options_world(options);
+    engine_status status = world ? world_duplicate_ranks(world, &ranks) : communicator_create(&ranks);
     if (status == ENGINE_OK)
         return instance_create(options, ranks, engine);
     communicator_destroy(ranks);

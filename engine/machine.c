@@ -1,6 +1,7 @@
 #include "engine/machine.h"
 
 #include "internal/allocate.h"
+#include "internal/sizes.h"
 #include "offload/cgroup.h"
 #include "offload/host_memory.h"
 #include "zero/launcher.h"
@@ -21,8 +22,9 @@ engine_status machine_create(const communicator *ranks, const gpu_facts *gpu, ma
 {
     *share = (machine_share){0};
     TRY(ALLOCATE(share->seats, ranks->size));
-    TRY(ALLOCATE(share->allowed, ranks->size));
-    TRY(ALLOCATE(share->gpu_nodes, ranks->size));
+    int64_t most_neighbours = size_max(ranks->size, launcher_detect().local_size);
+    TRY(ALLOCATE(share->allowed, most_neighbours));
+    TRY(ALLOCATE(share->gpu_nodes, most_neighbours));
     TRY(topology_create(NULL, &share->topology));
     rank_seat *own = &share->seats[ranks->rank];
     own->machine = ranks->machine;
@@ -42,10 +44,35 @@ static engine_status check_gpus(const rank_seat *seats, int count)
             if (seats[a].has_gpu && memcmp(seats[a].gpu.uuid, seats[b].gpu.uuid, sizeof seats[a].gpu.uuid) == 0)
                 return FAIL(ENGINE_ERROR_DEVICE,
                             "ranks %d and %d are on the same GPU; start one rank for each GPU, "
-                            "and call cudaSetDevice with the local rank before engine_initialize",
+                            "and call cudaSetDevice with engine_world_query_gpu's number before engine_initialize",
                             a, b);
         }
     return ENGINE_OK;
+}
+
+static bool may_use_every_core(const topology *machine, const cpu_mask *allowed)
+{
+    cpu_mask cpus;
+    for (int core = 0; core < topology_core_count(machine); core++)
+        if (!topology_core_cpus(machine, core, allowed, &cpus))
+            return false;
+    return true;
+}
+
+/* An engine on some of a machine's processes cannot ask the rest. If nobody has bound this one, it takes them to be
+ * like itself, and so leaves their cores to them. */
+static void count_in_strangers(machine_share *share, const rank_seat *own, placement_request *request)
+{
+    launcher launch = launcher_detect();
+    if (launch.local_size <= share->local_size || launch.local_rank < 0 || launch.local_rank >= launch.local_size ||
+        launch.bound || !may_use_every_core(share->topology, &own->allowed))
+        return;
+    request->local_rank = launch.local_rank;
+    request->local_size = launch.local_size;
+    for (int process = 0; process < launch.local_size; process++) {
+        share->allowed[process] = own->allowed;
+        share->gpu_nodes[process] = own->gpu.node;
+    }
 }
 
 engine_status machine_start_workers(machine_share *share, communicator *ranks, const engine_config *config)
@@ -68,6 +95,7 @@ engine_status machine_start_workers(machine_share *share, communicator *ranks, c
         .cpu_quota = cgroup_cpu_quota(&cgroup_of_this_process),
         .bound_by_launcher = launcher_detect().bound,
     };
+    count_in_strangers(share, &share->seats[ranks->rank], &request);
     TRY(device_cpu_create(share->topology, &request, config->numa, &share->cpu));
     int cores = device_cpu_places(share->cpu)->share_cores;
     if (config->threads <= cores)

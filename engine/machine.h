@@ -12,7 +12,7 @@ typedef struct rank_seat rank_seat;
 typedef struct {
     topology *topology;
     rank_seat *seats;  /* for each rank of the job */
-    cpu_mask *allowed; /* these two for each rank of this machine */
+    cpu_mask *allowed; /* these two for each process that shares this machine's cores */
     int *gpu_nodes;
     int local_rank, local_size;
     device *cpu;

@@ -1,6 +1,8 @@
 subdir('checkpoint')
 subdir('config')
 subdir('files')
+subdir('sampler')
+subdir('world')
 
 library_sources += files(
   'advice.c',
@@ -29,8 +31,6 @@ library_sources += files(
   'step.c',
   'text_stream.c',
   'timeline_file.c',
-  'world.c',
-  'world_reduce.c',
 )
 
 gpu_choice = files('gpu.c')

@@ -13,9 +13,12 @@ engine_status options_read(const engine_options *hosts, engine_options *options)
         return FAIL(ENGINE_ERROR_ARGUMENT, "options.flags is %#x, which holds an unknown flag", options->flags);
     if (options->device != ENGINE_CPU && options->device != ENGINE_CUDA)
         return FAIL(ENGINE_ERROR_ARGUMENT, "options.device is %d, which is no engine_device", (int)options->device);
-    if (options->world)
-        return FAIL(ENGINE_ERROR_ARGUMENT, "options.world must be NULL: the ranks come from the launcher");
     return ENGINE_OK;
+}
+
+engine_world *options_world(const engine_options *hosts)
+{
+    return sized_reaches(hosts, offsetof(engine_options, world) + sizeof(engine_world *)) ? hosts->world : NULL;
 }
 
 engine_status options_check_file_call(const char *path, uint32_t flags, uint32_t known_flags, const char *call)

@@ -6,6 +6,9 @@
 #include "zero/plan.h"
 
 engine_status options_read(const engine_options *hosts, engine_options *options);
+
+/* Even of options that are refused, so that the right ranks hear of it. */
+engine_world *options_world(const engine_options *hosts);
 /* The arguments that the file calls share. */
 engine_status options_check_file_call(const char *path, uint32_t flags, uint32_t known_flags, const char *call);
 

@@ -25,6 +25,7 @@ engine_status engine_query(engine_t *engine, engine_state *state)
         .step_is_ready = engine->accumulation.phase == PHASE_STEP_READY,
         .device_bytes = plan_device_bytes(&engine->plan),
         .host_bytes = plan_host_bytes(&engine->plan),
+        .timeout_seconds = engine->config.timeout_seconds,
     };
     sized_write(type, &now, state);
     return ENGINE_OK;

@@ -19,12 +19,17 @@ static size_t common_size(sized_type type, const void *hosts)
     return size_field(hosts) < type.known_size ? size_field(hosts) : type.known_size;
 }
 
+bool sized_reaches(const void *hosts, size_t bytes)
+{
+    return hosts && size_field(hosts) >= bytes && size_field(hosts) <= LARGEST_STRUCT_BYTES;
+}
+
 engine_status sized_check(sized_type type, const void *hosts)
 {
     if (!hosts)
         return FAIL(ENGINE_ERROR_ARGUMENT, "the %s is NULL", type.name);
     size_t size = size_field(hosts);
-    if (size < type.least_size || size > LARGEST_STRUCT_BYTES)
+    if (!sized_reaches(hosts, type.least_size))
         return FAIL(ENGINE_ERROR_ARGUMENT, "%s.size is %zu; set it to sizeof(%s)", type.name, size, type.name);
     for (size_t offset = type.known_size; offset < size; offset++)
         if (((const char *)hosts)[offset])

@@ -12,6 +12,9 @@ typedef struct {
 /* A host's struct must reach at least to `first_optional_field`. */
 #define SIZED_TYPE(type, first_optional_field) ((sized_type){#type, offsetof(type, first_optional_field), sizeof(type)})
 
+/* Whether there is a struct, with a size that was set and is at least this. */
+bool sized_reaches(const void *hosts, size_t bytes);
+
 engine_status sized_check(sized_type type, const void *hosts);
 
 /* Fields that the host's struct lacks become zero. */

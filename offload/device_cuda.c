@@ -356,6 +356,15 @@ static int node_of(char *pci_address)
     return known ? (int)strtol(text, NULL, 10) : -1;
 }
 
+engine_status device_cuda_count(int *count)
+{
+    cudaError_t code = cudaGetDeviceCount(count);
+    if (code != cudaErrorNoDevice && code != cudaErrorInsufficientDriver && code != cudaErrorStubLibrary)
+        return cuda_status(code, "cudaGetDeviceCount");
+    *count = 0;
+    return ENGINE_OK;
+}
+
 engine_status device_cuda_probe(gpu_facts *facts)
 {
     /* With no driver this fails, and leaves the count unwritten. */

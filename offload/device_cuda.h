@@ -6,6 +6,9 @@
 #include "offload/device.h"
 #include "offload/gpu_facts.h"
 
+/* 0 where there is no GPU, or no driver. */
+engine_status device_cuda_count(int *count);
+
 /* Of the calling thread's current GPU. */
 engine_status device_cuda_probe(gpu_facts *facts);
 

@@ -25,6 +25,16 @@ engine_status communicator_create(communicator **ranks)
     return communicator_self_create(ranks);
 }
 
+engine_status communicator_create_from_host(int64_t handle, communicator **ranks)
+{
+#ifdef HAVE_MPI
+    return communicator_mpi_create_from_host(handle, ranks);
+#else
+    (void)handle, (void)ranks;
+    return FAIL(ENGINE_ERROR_RANKS, "engine_world_create_mpi: this build has no MPI; build with -Dmpi=enabled");
+#endif
+}
+
 typedef struct {
     int64_t rank; /* the world's size if none has failed */
     engine_status status;

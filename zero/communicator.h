@@ -63,6 +63,9 @@ struct communicator {
 /* The launcher's ranks, the ranks of a host that has started MPI, or else one rank. */
 engine_status communicator_create(communicator **ranks);
 
+/* The ranks of a host's MPI communicator, given as MPI_Comm_c2f's handle. */
+engine_status communicator_create_from_host(int64_t handle, communicator **ranks);
+
 engine_status communicator_self_create(communicator **ranks);
 
 /* Gives every rank an error if any rank has one: its own, or else the first failed rank's message. */

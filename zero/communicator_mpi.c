@@ -290,3 +290,20 @@ engine_status communicator_mpi_create(const launcher *launch, communicator **ran
                     launch->size_variable, launch->size);
     return size == 1 ? communicator_self_create(ranks) : create_from(MPI_COMM_WORLD, size, ranks);
 }
+
+engine_status communicator_mpi_create_from_host(int64_t handle, communicator **ranks)
+{
+    if (!communicator_mpi_is_running())
+        return FAIL(ENGINE_ERROR_ORDER, "engine_world_create_mpi was called before MPI_Init or after MPI_Finalize");
+    /* Open MPI gives NULL for a handle that it does not know. */
+    MPI_Comm comm = handle == (MPI_Fint)handle ? MPI_Comm_f2c((MPI_Fint)handle) : MPI_COMM_NULL;
+    if (!comm || comm == MPI_COMM_NULL)
+        return FAIL(ENGINE_ERROR_ARGUMENT, "engine_world_create_mpi: comm is MPI_COMM_NULL, or no communicator");
+    int joins_two_groups, size;
+    TRY_MPI(MPI_Comm_test_inter, comm, &joins_two_groups);
+    if (joins_two_groups)
+        return FAIL(ENGINE_ERROR_ARGUMENT,
+                    "engine_world_create_mpi: comm is an intercommunicator; give one group, or MPI_Intercomm_merge");
+    TRY_MPI(MPI_Comm_size, comm, &size);
+    return size == 1 ? communicator_self_create(ranks) : create_from(comm, size, ranks);
+}

@@ -5,15 +5,31 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Open MPI's come first, since mpirun may itself run in a Slurm step. */
+static const struct {
+    const char *size, *local_rank, *local_size;
+} variables[] = {
+    {"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    {"SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", NULL},
+};
+
+static int number_in(const char *variable, int fallback)
+{
+    const char *text = variable ? getenv(variable) : NULL;
+    return text ? (int)strtol(text, NULL, 10) : fallback;
+}
+
 launcher launcher_detect(void)
 {
-    /* Open MPI's comes first, since mpirun may itself run in a Slurm step. */
-    static const char *const size_variables[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
-    launcher launch = {0};
-    for (size_t i = 0; i < LENGTH_OF(size_variables) && launch.size <= 0; i++) {
-        const char *text = getenv(size_variables[i]);
-        launch.size = text ? (int)strtol(text, NULL, 10) : 0;
-        launch.size_variable = size_variables[i];
+    launcher launch = {.local_rank = -1};
+    for (size_t i = 0; i < LENGTH_OF(variables) && launch.size <= 0; i++) {
+        launch.size = number_in(variables[i].size, 0);
+        launch.size_variable = variables[i].size;
+        if (launch.size > 0) {
+            launch.local_rank = number_in(variables[i].local_rank, -1);
+            launch.local_size = number_in(variables[i].local_size, 0);
+        }
     }
     launch.may_be_several = launch.size > 0 ? launch.size > 1 : getenv("PMIX_RANK") != NULL;
 

@@ -8,7 +8,9 @@ typedef struct {
     bool may_be_several;
     int size; /* 0 if no launcher says */
     const char *size_variable;
-    bool bound; /* it chose this process's cores */
+    int local_rank; /* among the processes that it started on this machine; -1 if it does not say */
+    int local_size; /* 0 if it does not say */
+    bool bound;     /* it chose this process's cores */
 } launcher;
 
 launcher launcher_detect(void);

@@ -20,28 +20,39 @@ BITS = (1 << 64) - 1
 
 
 def mix(bits: int) -> int:
+    bits = bits + 0x9E3779B97F4A7C15 & BITS
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 & BITS
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EB & BITS
     return bits ^ bits >> 31
 
 
-def derive(key: int, index: int) -> int:
-    return mix(mix(key) + (index + 1) * 0x9E3779B97F4A7C15 & BITS)
+def shuffled(place: int, count: int, seed: int, epoch: int) -> int:
+    """The order of engine/sampler/permutation.c."""
+    key = mix(mix(mix(seed) + epoch) + count)
+    half_bits = max(4, ((count - 1).bit_length() + 1) // 2)
+    while True:
+        left, right = divmod(place, 1 << half_bits)
+        for turn in range(12):
+            left, right = right, (left + mix(mix(key + turn) + right)) % (1 << half_bits)
+        place = left << half_bits | right
+        if place < count:
+            return place
 
 
 class Batches:
-    """The sequences of bench/gpt/text.c, each with the token that follows it."""
+    """The sequences of zero-engine-gpt, each with the token that follows it."""
 
     def __init__(self, path: Path, seed: int, size: int, context: int) -> None:
         data = path.read_bytes()
         _, vocabulary, _ = struct.unpack_from("<8sQQ", data)
         ids = np.frombuffer(data, "<u2" if vocabulary <= 1 << 16 else "<u4", offset=24)
         self.ids = torch.from_numpy(ids.astype(np.int64))
-        self.key, self.size, self.context = derive(seed, 1), size, context
+        self.seed, self.size, self.context = seed, size, context
 
     def draw(self, step: int) -> torch.Tensor:
-        key = derive(self.key, step)
-        starts = [derive(key, sequence) % (len(self.ids) - self.context) for sequence in range(self.size)]
+        count = len(self.ids) - self.context
+        epoch, batch = divmod(step - 1, (count + self.size - 1) // self.size)
+        starts = [shuffled((batch * self.size + i) % count, count, self.seed, epoch) for i in range(self.size)]
         return torch.stack([self.ids[start : start + self.context + 1] for start in starts])
 
 

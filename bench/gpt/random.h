@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 /* The first thing derived from a seed, which keeps its uses apart. */
-enum { RANDOM_WEIGHTS, RANDOM_BATCHES, RANDOM_SAMPLE };
+enum { RANDOM_WEIGHTS, RANDOM_SAMPLE };
 
 /* The SplitMix64 output function. */
 static inline uint64_t random_mix(uint64_t bits)

@@ -104,10 +104,11 @@ bool recipe_choose(const gpt_options *options, const text_t *text, recipe_t *rec
 
 char *recipe_dump(const recipe_t *recipe, int64_t step)
 {
-    json_t *state =
-        json_pack("{s:s, s:I, s:I, s:I, s:I, s:I, s:O?}", "program", PROGRAM, "step", (json_int_t)step, "heads",
-                  (json_int_t)recipe->shape.heads, "context", (json_int_t)recipe->shape.context, "seed",
-                  (json_int_t)recipe->seed, "text_hash", (json_int_t)recipe->text_hash, "settings", recipe->settings);
+    json_t *state = json_pack("{s:s, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:O?}", "program", PROGRAM, "step",
+                              (json_int_t)step, "heads", (json_int_t)recipe->shape.heads, "context",
+                              (json_int_t)recipe->shape.context, "seed", (json_int_t)recipe->seed, "text_hash",
+                              (json_int_t)recipe->text_hash, "epoch", (json_int_t)recipe->position.epoch, "offset",
+                              (json_int_t)recipe->position.offset, "settings", recipe->settings);
     char *text = json_dumps(state, JSON_COMPACT);
     json_decref(state);
     return text;
@@ -117,15 +118,17 @@ char *recipe_dump(const recipe_t *recipe, int64_t step)
 static bool unpack(json_t *state, recipe_t *saved, int64_t *step)
 {
     const char *program;
-    json_int_t done, heads, context, seed, text_hash;
-    if (json_unpack(state, "{s:s, s:I, s:I, s:I, s:I, s:I, s:o}", "program", &program, "step", &done, "heads", &heads,
-                    "context", &context, "seed", &seed, "text_hash", &text_hash, "settings", &saved->settings) != 0)
+    json_int_t done, heads, context, seed, text_hash, epoch, offset;
+    if (json_unpack(state, "{s:s, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:o}", "program", &program, "step", &done, "heads",
+                    &heads, "context", &context, "seed", &seed, "text_hash", &text_hash, "epoch", &epoch, "offset",
+                    &offset, "settings", &saved->settings) != 0)
         return false;
     *step = done;
     saved->shape.heads = (size_t)heads;
     saved->shape.context = (size_t)context;
     saved->seed = (uint64_t)seed;
     saved->text_hash = (uint64_t)text_hash;
+    saved->position = (engine_sampler_position){epoch, offset};
     return strcmp(program, PROGRAM) == 0 && done >= 0 && heads > 0 && saved->shape.width % saved->shape.heads == 0 &&
            context > 0 && saved->shape.context <= saved->shape.positions;
 }
@@ -181,6 +184,7 @@ bool recipe_resume(const gpt_options *options, const text_t *text, const void *s
     if (ok) {
         recipe->shape = before.shape;
         recipe->seed = before.seed;
+        recipe->position = before.position;
         print_changes(before.settings, recipe->settings);
     }
     json_decref(state);

@@ -6,14 +6,17 @@
 #include "options.h"
 #include "text.h"
 
+#include <zero-engine/sampler.h>
+
 typedef struct {
     model_shape shape;
     uint64_t seed, text_hash;
-    json_t *settings; /* the config's values by key, on rank 0; may be NULL */
+    engine_sampler_position position; /* in the data, at the last save or load */
+    json_t *settings;                 /* the config's values by key, on rank 0; may be NULL */
 } recipe_t;
 
 /* From the flags, the data and the tensors of --init or --resume. That is enough to start an engine, but a resumed
- * run has its heads, context and seed only after recipe_resume. */
+ * run has its heads, context, seed and position only after recipe_resume. */
 bool recipe_choose(const gpt_options *options, const text_t *text, recipe_t *recipe);
 
 /* Takes from a checkpoint what the flags leave open, and refuses flags and data that differ from it. A config may

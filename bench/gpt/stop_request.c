@@ -20,11 +20,13 @@ static void listen_to(int signal_number, int flags)
     sigaction(signal_number, &action, NULL);
 }
 
-void stop_request_listen(bool is_alone)
+void stop_request_listen(void)
 {
     listen_to(SIGUSR1, 0);
-    if (!is_alone)
-        return;
+}
+
+void stop_request_listen_alone(void)
+{
     /* A second Ctrl-C ends the process at once. A second SIGTERM must not: `timeout` sends two. */
     listen_to(SIGINT, (int)SA_RESETHAND);
     listen_to(SIGTERM, 0);

@@ -4,9 +4,11 @@
 
 #include <stdbool.h>
 
-/* SIGUSR1, and for a lone process SIGINT and SIGTERM. A launcher follows those two with SIGKILL, too soon for a save.
- */
-void stop_request_listen(bool is_alone);
+/* SIGUSR1. */
+void stop_request_listen(void);
+
+/* SIGINT and SIGTERM too. A launcher follows those two with SIGKILL, too soon for a save. */
+void stop_request_listen_alone(void);
 
 /* Whether this process has had one. */
 bool stop_request_has_come(void);

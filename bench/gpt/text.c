@@ -2,7 +2,6 @@
 
 #include "bench/failure.h"
 #include "embedded_text.h"
-#include "random.h"
 #include "tensors.h"
 
 #include <errno.h>
@@ -139,15 +138,12 @@ uint64_t text_hash(const text_t *text)
     return XXH3_64bits_withSeed(text->tokens, text->size * text->token_bytes, text->token_bytes);
 }
 
-void text_draw(const text_t *text, uint64_t seed, int64_t step, size_t first, size_t count, size_t length,
-               uint32_t *tokens, uint32_t *targets)
+void text_read(const text_t *text, const int64_t *starts, size_t count, size_t length, uint32_t *tokens,
+               uint32_t *targets)
 {
-    uint64_t key = random_derive(random_derive(seed, RANDOM_BATCHES), (uint64_t)step);
-    for (size_t sequence = first; sequence < first + count; sequence++) {
-        size_t start = random_derive(key, sequence) % (text->size - length);
+    for (size_t sequence = 0; sequence < count; sequence++)
         for (size_t i = 0; i < length; i++) {
-            *tokens++ = token_at(text, start + i);
-            *targets++ = token_at(text, start + i + 1);
+            *tokens++ = token_at(text, (size_t)starts[sequence] + i);
+            *targets++ = token_at(text, (size_t)starts[sequence] + i + 1);
         }
-    }
 }

@@ -1,4 +1,4 @@
-/* The training text, as bytes or as a tokenizer's ids, and the sequences that are drawn from it. */
+/* The training text, as bytes or as a tokenizer's ids, and the sequences that are read from it. */
 #ifndef GPT_TEXT_H
 #define GPT_TEXT_H
 
@@ -28,9 +28,14 @@ static inline bool text_is_bytes(const text_t *text)
 
 uint64_t text_hash(const text_t *text);
 
-/* Sequences [first, first + count) of a step's global batch, and for each token the one that follows it. They depend
- * on nothing else, so any split over ranks and micro-batches trains on the same batch. length < text->size. */
-void text_draw(const text_t *text, uint64_t seed, int64_t step, size_t first, size_t count, size_t length,
-               uint32_t *tokens, uint32_t *targets);
+/* A sequence of `length` tokens may start at any of this many places. length < text->size. */
+static inline int64_t text_sequence_count(const text_t *text, size_t length)
+{
+    return (int64_t)(text->size - length);
+}
+
+/* The sequences that start at these places, and for each token the one that follows it. */
+void text_read(const text_t *text, const int64_t *starts, size_t count, size_t length, uint32_t *tokens,
+               uint32_t *targets);
 
 #endif

@@ -56,10 +56,11 @@ static bool train_micro_batch(engine_t *engine, const model_shape *shape, worksp
 static bool train_step(training *run, const engine_state *state)
 {
     workspace_t *work = &run->work;
+    engine_batch batch = {.size = sizeof batch};
+    TRY(engine_sampler_next(run->sampler, &batch));
     run->step++;
     for (int64_t micro_batch = 0; micro_batch < state->accumulation_steps; micro_batch++) {
-        int64_t first_sequence = (micro_batch * state->world_size + state->rank) * state->micro_batch_size;
-        text_draw(&run->text, run->recipe.seed, run->step, (size_t)first_sequence, work->input.sequences,
+        text_read(&run->text, batch.indices + micro_batch * state->micro_batch_size, work->input.sequences,
                   work->input.length, work->tokens, work->targets);
         if (!train_micro_batch(run->engine, &run->recipe.shape, work))
             return false;
@@ -87,6 +88,7 @@ static bool save(training *run)
 {
     if (!step_log_sync(&run->log))
         return false;
+    TRY(engine_sampler_tell(run->sampler, &run->recipe.position));
     char *host_state = recipe_dump(&run->recipe, run->step);
     if (!host_state)
         return FAIL("out of memory");
@@ -105,7 +107,7 @@ bool train(training *run)
 
     for (bool stops = false; !stops && run->step < options->steps;) {
         double lr = state.lr;
-        if (!train_step(run, &state) || (options->save_path && !agree_to_stop(run->world, &stops)))
+        if (!train_step(run, &state) || (options->save_path && !agree_to_stop(run->ranks.world, &stops)))
             return false;
         TRY(engine_query(run->engine, &state));
         step_record record = progress_step(&progress, run->step, lr, &state);

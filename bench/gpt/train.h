@@ -2,18 +2,18 @@
 #ifndef GPT_TRAIN_H
 #define GPT_TRAIN_H
 
+#include "bench/ranks.h"
 #include "recipe.h"
 #include "step_log.h"
 #include "workspace.h"
-
-#include <zero-engine/world.h>
 
 typedef struct {
     const gpt_options *options;
     text_t text;
     recipe_t recipe;
     step_log log;
-    engine_world *world;
+    job_ranks ranks;
+    engine_sampler *sampler; /* deals a whole step's sequences at a time */
     engine_t *engine;
     workspace_t work;
     int64_t step; /* the last one done, skipped or not */

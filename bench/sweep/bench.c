@@ -26,14 +26,14 @@ static bool make_model(const sweep_options *options, model_shapes *model)
            FAIL("--tensors: %s", model->problem);
 }
 
-static bool join_ranks(test_bench *bench)
+static bool open_processor(test_bench *bench)
 {
-    engine_world_state state = {.size = sizeof state};
-    TRY(engine_world_create(NULL, &bench->world));
-    TRY(engine_world_query(bench->world, &state));
-    bench->rank = state.rank;
-    bench->rank_count = state.world_size;
-    return true;
+    const sweep_options *options = bench->options;
+    int32_t gpu = ENGINE_NO_GPU;
+    if (options->device == ENGINE_CUDA)
+        TRY(engine_world_query_gpu(bench->world, &gpu));
+    return processor_create(options->device, gpu, options->spins, bench->model.element_count * (int64_t)sizeof(float),
+                            bench->rank, &bench->host);
 }
 
 static bool read_placement(test_bench *bench, engine_t *engine)
@@ -61,19 +61,15 @@ static bool probe(test_bench *bench)
     return ok;
 }
 
-bool bench_create(const sweep_options *options, test_bench *bench)
+bool bench_create(const sweep_options *options, const job_ranks *ranks, test_bench *bench)
 {
-    *bench = (test_bench){.options = options};
-    return make_model(options, &bench->model) && join_ranks(bench) &&
-           processor_create(options->device, options->spins, bench->model.element_count * (int64_t)sizeof(float),
-                            bench->rank, &bench->host) &&
-           probe(bench);
+    *bench = (test_bench){options, ranks->world, .rank = ranks->place.rank, .rank_count = ranks->place.world_size};
+    return make_model(options, &bench->model) && open_processor(bench) && probe(bench);
 }
 
 void bench_destroy(test_bench *bench)
 {
     processor_destroy(&bench->host);
-    engine_world_destroy(bench->world);
     model_destroy(&bench->model);
 }
 
@@ -88,5 +84,6 @@ engine_options bench_engine_options(const test_bench *bench, const setting *chos
         .flags = setting_flags(chosen),
         .device = bench->options->device,
         .stream = bench->host.stream,
+        .world = bench->world,
     };
 }

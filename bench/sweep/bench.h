@@ -2,11 +2,10 @@
 #ifndef BENCH_SWEEP_BENCH_H
 #define BENCH_SWEEP_BENCH_H
 
+#include "bench/ranks.h"
 #include "bench/sweep/options.h"
 #include "bench/sweep/processor.h"
 #include "models.h"
-
-#include <zero-engine/world.h>
 
 typedef struct {
     const sweep_options *options;
@@ -18,7 +17,7 @@ typedef struct {
 } test_bench;
 
 /* Collective. Destroy it even if this fails. */
-bool bench_create(const sweep_options *options, test_bench *bench);
+bool bench_create(const sweep_options *options, const job_ranks *ranks, test_bench *bench);
 void bench_destroy(test_bench *bench);
 
 /* For engine_initialize and engine_plan. The caller frees config_json, which is NULL without memory. */

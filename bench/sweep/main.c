@@ -1,6 +1,5 @@
 /* zero-engine-bench: peak memory against throughput, over a sweep of settings. */
 #include "bench/failure.h"
-#include "bench/launcher.h"
 #include "bench/sweep/chart.h"
 #include "bench/sweep/measure.h"
 #include "bench/sweep/report.h"
@@ -97,17 +96,19 @@ static bool report(const test_bench *bench, const results *found)
     return !bench->options->svg_path || save_chart(bench, found, bench->options->svg_path);
 }
 
-static bool sweep(const sweep_options *options)
+static bool sweep(const sweep_options *options, const job_ranks *ranks)
 {
     test_bench bench = {0};
     results found = {0};
     json_t *warnings = json_object();
     engine_set_log(ENGINE_LOG_WARNING, warn_once, warnings);
-    bool ok = !options->svg_path || launcher_rank() != 0 || check_chart_path(options->svg_path);
-    ok = ok && bench_create(options, &bench) && selection_create(options, bench.rank_count, &bench.placement, &found) &&
-         measure_all(&bench, &found) && (bench.rank != 0 || report(&bench, &found));
+    bool ok = !options->svg_path || !ranks->place.is_main || check_chart_path(options->svg_path);
+    ok = ok && bench_create(options, ranks, &bench) &&
+         selection_create(options, bench.rank_count, &bench.placement, &found) && measure_all(&bench, &found) &&
+         (bench.rank != 0 || report(&bench, &found));
+    /* Before the clean-up, which would wait for ranks that have not failed. */
     if (!ok)
-        failure_report(program); /* before the clean-up, which would wait for ranks that have not failed */
+        failure_report(program, ranks->place.rank, ranks->place.world_size);
     free(found.rows);
     bench_destroy(&bench);
     engine_set_log(ENGINE_LOG_WARNING, NULL, NULL);
@@ -115,20 +116,28 @@ static bool sweep(const sweep_options *options)
     return ok;
 }
 
+static int run(const sweep_options *options, const job_ranks *ranks)
+{
+    if (options->action == ACTION_SWEEP)
+        return sweep(options, ranks) ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (options->action == ACTION_HELP && ranks->place.is_main)
+        options_print_help();
+    else if (ranks->place.is_main)
+        printf("%s %s\n", program, ZERO_ENGINE_VERSION);
+    return EXIT_SUCCESS;
+}
+
 int main(int argc, char **argv)
 {
+    job_ranks ranks;
     sweep_options options;
-    int status = EXIT_SUCCESS;
-    if (!options_parse(argc, argv, &options)) {
-        failure_report(program);
-        status = EXIT_USAGE;
-    } else if (options.action == ACTION_SWEEP) {
-        status = sweep(&options) ? EXIT_SUCCESS : EXIT_FAILURE;
-    } else if (options.action == ACTION_HELP && launcher_rank() == 0) {
-        options_print_help();
-    } else if (launcher_rank() == 0) {
-        printf("%s %s\n", program, ZERO_ENGINE_VERSION);
-    }
+    bool has_joined = ranks_join(&ranks), is_parsed = options_parse(argc, argv, &options);
+    int status = is_parsed ? EXIT_FAILURE : EXIT_USAGE;
+    if (is_parsed && (has_joined || options.action != ACTION_SWEEP))
+        status = run(&options, &ranks);
+    else
+        failure_report(program, ranks.place.rank, ranks.place.world_size);
+    engine_world_destroy(ranks.world);
     options_destroy(&options);
     return status;
 }

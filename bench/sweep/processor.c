@@ -26,10 +26,11 @@ static const processor_calls *calls_for(engine_device device)
     return device == ENGINE_CPU ? &processor_cpu : NULL;
 }
 
-bool processor_create(engine_device device, bool spins, int64_t wanted_bytes, int32_t rank, processor *host)
+bool processor_create(engine_device device, int32_t gpu, bool spins, int64_t wanted_bytes, int32_t rank,
+                      processor *host)
 {
     size_t bytes = wanted_bytes < MOST_GRADIENT_BYTES ? wanted_bytes : MOST_GRADIENT_BYTES;
-    *host = (processor){calls_for(device), spins,
+    *host = (processor){calls_for(device), spins, gpu,
                         .gradient_bytes = (bytes + PATTERN_BYTES - 1) / PATTERN_BYTES * PATTERN_BYTES};
     if (!host->calls)
         return FAIL("--device cuda: this build has no CUDA; build again where Meson finds nvcc");

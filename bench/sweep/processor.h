@@ -2,7 +2,7 @@
 #ifndef BENCH_SWEEP_PROCESSOR_H
 #define BENCH_SWEEP_PROCESSOR_H
 
-#include <zero-engine/engine.h>
+#include <zero-engine/world.h>
 
 typedef struct processor processor;
 
@@ -22,7 +22,8 @@ typedef struct {
 
 struct processor {
     const processor_calls *calls;
-    bool spins; /* on the CPU: computing takes a core, and does not sleep */
+    bool spins;  /* on the CPU: computing takes a core, and does not sleep */
+    int32_t gpu; /* from engine_world_query_gpu */
     char name[320];
     void *stream;
     char *gradients;
@@ -33,7 +34,8 @@ struct processor {
 extern const processor_calls processor_cpu, processor_cuda;
 
 /* Holds `wanted_bytes` of ready gradients, up to a limit. Destroy it even if this fails. */
-bool processor_create(engine_device device, bool spins, int64_t wanted_bytes, int32_t rank, processor *host);
+bool processor_create(engine_device device, int32_t gpu, bool spins, int64_t wanted_bytes, int32_t rank,
+                      processor *host);
 void processor_destroy(processor *host);
 
 /* Copies the next of the ready gradients, which are finite and not zero in any of the three types. */

@@ -1,6 +1,5 @@
 #include "bench/failure.h"
 #include "bench/gpu/compute.h"
-#include "bench/launcher.h"
 #include "bench/sweep/processor.h"
 
 #include <stdio.h>
@@ -15,15 +14,10 @@ static bool succeeded(cudaError_t code, const char *call)
 
 static bool choose_gpu(processor *host)
 {
-    int count = 0;
-    cudaError_t found = cudaGetDeviceCount(&count);
-    if (found != cudaSuccess || count == 0)
-        return FAIL("found no GPU, or no NVIDIA driver as new as this CUDA (check nvidia-smi): %s",
-                    cudaGetErrorString(found));
-    /* With too few GPUs, the engine says which ranks share one. */
-    int gpu = launcher_number("OMPI_COMM_WORLD_LOCAL_RANK", 0) % count;
+    if (host->gpu == ENGINE_NO_GPU)
+        return FAIL("found no GPU, or no NVIDIA driver as new as this CUDA (check nvidia-smi)");
     struct cudaDeviceProp properties;
-    if (!CUDA(cudaSetDevice, gpu) || !CUDA(cudaGetDeviceProperties, &properties, gpu))
+    if (!CUDA(cudaSetDevice, host->gpu) || !CUDA(cudaGetDeviceProperties, &properties, host->gpu))
         return false;
     snprintf(host->name, sizeof host->name, "%s%s", properties.name,
              compute_is_simulated ? " (a simulation: no GPU figures)" : "");

@@ -1,5 +1,5 @@
 /* Times a parameter in pairs of models that differ in size or in their number of tensors, turn by turn. */
-#include "bench/failure.h"
+#include "bench/ranks.h"
 #include "bench/spread.h"
 #include "bench/update/backward.h"
 #include "internal/clock.h"
@@ -65,10 +65,13 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
-    if (compare("5e8 parameters over 5e7", &small, &large) &&
+    job_ranks ranks;
+    if (ranks_join(&ranks) && compare("5e8 parameters over 5e7", &small, &large) &&
         compare("10,000 tensors in 14 blocks over GPT-2's 148", &gpt2, &in_layers) &&
-        compare("10,000 tensors, a block each, over GPT-2's 148", &gpt2, &apart))
+        compare("10,000 tensors, a block each, over GPT-2's 148", &gpt2, &apart)) {
+        engine_world_destroy(ranks.world);
         return EXIT_SUCCESS;
-    failure_report("bench-scaling");
+    }
+    failure_report("bench-scaling", ranks.place.rank, ranks.place.world_size);
     return EXIT_FAILURE;
 }

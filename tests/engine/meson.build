@@ -9,6 +9,8 @@ rank_tests = {
   'precision': [[1, 2], [2]],
   'properties': [[1, 2, 3, 5], [2, 3, 4]],
   'rates': [[1], []],
+  'regression': [[1, 2, 3], [2, 3]],
+  'sampler': [[1, 2, 3], [2, 3]],
   'scenarios': [[1, 2, 4], [2, 4]],
   'scheduling': [[2, 3], [2]],
   'step': [[1, 3], [2, 3]],

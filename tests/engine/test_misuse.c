@@ -38,7 +38,6 @@ RANK_TEST(bad_options_are_refused)
     assert_options_refused(dtypes = 8, ENGINE_ERROR_ARGUMENT, "options.dtypes");
     assert_options_refused(flags = 64, ENGINE_ERROR_ARGUMENT, "options.flags");
     assert_options_refused(device = 7, ENGINE_ERROR_ARGUMENT, "options.device");
-    assert_options_refused(world = (engine_world *)&options, ENGINE_ERROR_ARGUMENT, "options.world");
     assert_options_refused(config_path = "no-such-file.json", ENGINE_ERROR_FILE, "no-such-file.json");
     assert_options_refused(config_json = "{\"zero_optimization\": {\"stage\": 3}}", ENGINE_ERROR_CONFIG, "stage");
     assert_options_refused(config_json = "{\"bf16\": {\"enabled\": true}}", ENGINE_ERROR_CONFIG, "options.dtypes");

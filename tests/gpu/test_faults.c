@@ -1,4 +1,5 @@
 /* What only the double can do: fail, run out of memory, lose a link, and count. */
+#include "tests/double/state.h"
 #include "tests/support/host.h"
 #include "tests/support/own_cuda.h"
 
@@ -157,11 +158,26 @@ RANK_TEST(too_little_pinned_memory_names_the_bytes_and_a_setting_that_fits)
     assert_nothing_is_left(0);
 }
 
+RANK_TEST(a_ranks_gpu_is_its_place_on_the_machine_modulo_the_visible_ones)
+{
+    engine_world *world = ranks_world();
+    int32_t gpu;
+    assert_ok(engine_world_query_gpu(world, &gpu));
+    ck_assert_int_eq(gpu, ranks_rank());
+    ranks_setenv("SLURM_STEP_NUM_TASKS", "100");
+    ranks_setenv("SLURM_LOCALID", "99");
+    assert_ok(engine_world_query_gpu(world, &gpu));
+    ck_assert_int_eq(gpu, 99 % DOUBLE_GPU_COUNT);
+    ranks_setenv("SLURM_STEP_NUM_TASKS", NULL);
+    engine_world_destroy(world);
+}
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("faults");
     TCase *tests = suite_add_case(suite, "faults");
     tcase_add_test(tests, a_step_makes_no_call_that_waits_for_the_whole_gpu);
+    tcase_add_test(tests, a_ranks_gpu_is_its_place_on_the_machine_modulo_the_visible_ones);
     int first = ranks_size() > 1 ? getenv("TEST_OFFLOAD") != NULL : 1, end = ranks_size() > 1 ? first + 1 : 4;
     if (ranks_size() < 3)
         tcase_add_loop_test(tests, every_call_that_fails_gives_an_error_and_no_hang_or_leak, first, end);

@@ -65,8 +65,8 @@ END_TEST
 
 START_TEST(a_world_without_a_launcher_starts_no_mpi)
 {
-    command_result result = command_succeed("\"$WORLD_HOST\"");
-    ck_assert_str_eq(result.output, "rank 0 of 1: sum 1, MPI off\n");
+    command_result result = command_succeed("CUDA_VISIBLE_DEVICES=-1 \"$WORLD_HOST\"");
+    ck_assert_str_eq(result.output, "rank 0 of 1: sum 1, MPI off, GPU -1\n");
 }
 END_TEST
 
@@ -80,6 +80,41 @@ START_TEST(a_world_names_a_stalled_rank_and_its_own_timeout)
 }
 END_TEST
 
+START_TEST(a_main_first_section_has_a_timeout_of_its_own)
+{
+    command_result result = command_run("$MPIRUN -n 2 \"$WORLD_HOST\" rank-0-stalls-first 2>&1");
+    ck_assert_int_eq(result.status, 1);
+    assert_contains(result.output, "waited 0.5 s for rank 0");
+    assert_contains(result.output, "(engine_world_main_first's timeout_seconds)");
+}
+END_TEST
+
+START_TEST(engines_on_two_halves_of_a_job_keep_their_own_results_and_cores)
+{
+    command_result result = command_succeed("HWLOC_SYNTHETIC='core:4 pu:1' $MPIRUN -n 4 \"$HALVES_HOST\" | sort");
+    ck_assert_str_eq(result.output, "process 0: rank 0 of 2, weight -3, 1 worker from core 0\n"
+                                    "process 1: rank 0 of 2, weight -14, 1 worker from core 1\n"
+                                    "process 2: rank 1 of 2, weight -3, 1 worker from core 2\n"
+                                    "process 3: rank 1 of 2, weight -14, 1 worker from core 3\n");
+}
+END_TEST
+
+START_TEST(one_half_trains_on_after_the_other_has_lost_a_rank)
+{
+    command_result result = command_run("$MPIRUN -n 4 \"$HALVES_HOST\" process-2-leaves 2>&1");
+    assert_contains(result.output, "process 0: rank 1 destroyed its engine");
+    assert_contains(result.output, "process 1: rank 0 of 2, weight -14");
+    assert_contains(result.output, "process 3: rank 1 of 2, weight -14");
+}
+END_TEST
+
+START_TEST(the_ranks_example_fits_its_line)
+{
+    command_result result = command_succeed("%s \"$RANKS_EXAMPLE\"", _i ? "$MPIRUN -n 3" : "");
+    ck_assert_str_eq(result.output, "y = 3.00 x + 2.00 after 50 epochs of 100 samples\n");
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("processes");
@@ -87,6 +122,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_process_may_exit_with_its_engine_alive);
     tcase_add_test(tests, ranks_that_mpi_cannot_see_are_an_error);
     tcase_add_test(tests, a_world_without_a_launcher_starts_no_mpi);
+    tcase_add_loop_test(tests, the_ranks_example_fits_its_line, 0, getenv("MPIRUN") ? 2 : 1);
     if (getenv("QEMU"))
         tcase_add_test(tests, a_cpu_without_avx512_or_avx2_gives_the_same_bits);
     else
@@ -95,6 +131,9 @@ Suite *test_suite(void)
         tcase_add_loop_test(tests, every_way_to_start_and_end_mpi_gives_the_same_bits, 0, 3);
         tcase_add_test(tests, a_stalled_rank_is_named_after_the_timeout_and_the_job_ends);
         tcase_add_test(tests, a_world_names_a_stalled_rank_and_its_own_timeout);
+        tcase_add_test(tests, a_main_first_section_has_a_timeout_of_its_own);
+        tcase_add_test(tests, engines_on_two_halves_of_a_job_keep_their_own_results_and_cores);
+        tcase_add_test(tests, one_half_trains_on_after_the_other_has_lost_a_rank);
         tcase_add_test(tests, a_rank_that_exits_early_ends_the_job);
     }
     return suite;

@@ -1,7 +1,8 @@
-/* A host with a world and no engine. It prints its sum of ones, and whether MPI runs. With an argument, rank 1 stalls.
- */
+/* A host with a world and no engine. It prints its sum of ones, whether MPI runs, and its GPU. An argument says which
+ * rank stalls. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 #include <zero-engine/world.h>
 
@@ -9,18 +10,27 @@
 #include <mpi.h>
 #endif
 
+static const char *stall(void *context)
+{
+    (void)context;
+    pause();
+    return "woken by a signal";
+}
+
 int main(int argc, char **argv)
 {
-    (void)argv;
-    bool stalls = argc > 1;
+    bool stalls = argc > 1 && strcmp(argv[1], "rank-1-stalls") == 0;
     engine_world_options options = {.size = sizeof options, .timeout_seconds = stalls ? 2 : 0};
     engine_world_state state = {.size = sizeof state};
     engine_world *world;
     bool ok = engine_world_create(&options, &world) == ENGINE_OK && engine_world_query(world, &state) == ENGINE_OK;
     while (stalls && state.rank == 1)
         pause();
+    if (argc > 1 && strcmp(argv[1], "rank-0-stalls-first") == 0)
+        ok = ok && engine_world_main_first(world, stall, NULL, 0, 0.5) == ENGINE_OK;
 
-    int sum = 1, has_mpi = 0;
+    int sum = 1, has_mpi = 0, gpu = 0;
+    ok = ok && engine_world_query_gpu(world, &gpu) == ENGINE_OK;
     ok = ok && engine_world_all_reduce(world, &sum, 1, ENGINE_VALUE_INT32, ENGINE_SUM) == ENGINE_OK;
 #ifdef HAVE_MPI
     MPI_Initialized(&has_mpi);
@@ -28,6 +38,6 @@ int main(int argc, char **argv)
     if (!ok)
         puts(engine_last_error());
     engine_world_destroy(world);
-    printf("rank %d of %d: sum %d, MPI %s\n", state.rank, state.world_size, sum, has_mpi ? "on" : "off");
+    printf("rank %d of %d: sum %d, MPI %s, GPU %d\n", state.rank, state.world_size, sum, has_mpi ? "on" : "off", gpu);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,6 +1,7 @@
 #include "tests/support/ranks.h"
 
 #include "engine/instance.h"
+#include "engine/world/world.h"
 #include "tests/support/thread_communicator.h"
 
 #include <pthread.h>
@@ -49,6 +50,18 @@ engine_status ranks_initialize(const engine_options *options, engine_t **engine)
 {
     *engine = NULL;
     return rendezvous ? instance_create(options, ranks_communicator(), engine) : engine_initialize(options, engine);
+}
+
+engine_status ranks_create_world(const engine_world_options *options, engine_world **world)
+{
+    return rendezvous ? world_create(options, ranks_communicator(), world) : engine_world_create(options, world);
+}
+
+engine_world *ranks_world(void)
+{
+    engine_world *world;
+    assert_ok(ranks_create_world(NULL, &world));
+    return world;
 }
 
 void ranks_broadcast(void *memory, int64_t bytes)

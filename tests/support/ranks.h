@@ -4,6 +4,7 @@
 #define TESTS_SUPPORT_RANKS_H
 
 #include "tests/support/suite.h"
+#include "zero-engine/world.h"
 #include "zero/communicator.h"
 
 int ranks_size(void);
@@ -19,6 +20,8 @@ void ranks_run_threads(int count, void (*body)(int iteration), int iteration);
 /* These are collective. */
 communicator *ranks_communicator(void);
 engine_status ranks_initialize(const engine_options *options, engine_t **engine);
+engine_status ranks_create_world(const engine_world_options *options, engine_world **world);
+engine_world *ranks_world(void);
 void ranks_barrier(void);
 void ranks_broadcast(void *memory, int64_t bytes); /* rank 0's */
 void ranks_minimum(int64_t *value);

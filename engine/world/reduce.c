@@ -1,10 +1,9 @@
 /* A world's all-reduce: the ranks gather each other's values, and each folds them in the same order. */
-#include "engine/world.h"
+#include "engine/world/world.h"
 #include "internal/error.h"
 #include "internal/sizes.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 typedef void fold_function(void *totals, const void *terms, int64_t count, engine_reduction reduction);
@@ -74,12 +73,12 @@ engine_status engine_world_all_reduce(engine_world *world, void *values, int64_t
                                       engine_reduction reduction)
 {
     TRY(world_check(world, __func__));
-    TRY(check_arguments(__func__, values, count, type, reduction));
+    engine_status status = check_arguments(__func__, values, count, type, reduction);
+    if (status != ENGINE_OK)
+        return world_meet(world, status, "%s", __func__);
     const value_form *form = &forms[type];
-    call_name *own = &world->answers[world->ranks->rank];
-    snprintf(own->text, sizeof own->text, "%s(%s of %lld %s)", __func__, reduction_names[reduction], (long long)count,
-             form->name);
-    TRY(roll_call_compare(world->ranks, world->answers));
+    TRY(world_meet(world, ENGINE_OK, "%s(%s of %lld %s)", __func__, reduction_names[reduction], (long long)count,
+                   form->name));
 
     int64_t bytes = count * form->bytes;
     for (int64_t done = 0; done < bytes; done += WORLD_PIECE_BYTES)

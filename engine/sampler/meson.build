@@ -1,0 +1,5 @@
+library_sources += files(
+  'dispatch.c',
+  'permutation.c',
+  'sampler.c',
+)

@@ -1,0 +1,175 @@
+/* The calls on an engine_sampler. */
+#include "zero-engine/sampler.h"
+
+#include "engine/sampler/permutation.h"
+#include "engine/sampler/portion.h"
+#include "engine/sized.h"
+#include "engine/world/world.h"
+#include "internal/allocate.h"
+
+#include <inttypes.h>
+
+struct engine_sampler {
+    int64_t sample_count, global_batch_size;
+    uint64_t seed;
+    bool shuffles;
+    engine_tail tail;
+    int rank, rank_count;
+    engine_sampler_position position; /* a batch can always be dealt from it */
+    int64_t *indices;
+};
+
+static const char *const tail_names[] = {
+    [ENGINE_TAIL_UNEVEN] = "ENGINE_TAIL_UNEVEN",
+    [ENGINE_TAIL_DROP] = "ENGINE_TAIL_DROP",
+    [ENGINE_TAIL_PAD] = "ENGINE_TAIL_PAD",
+};
+
+#define REFUSE(format, ...) FAIL(ENGINE_ERROR_ARGUMENT, "engine_sampler_options." format, __VA_ARGS__)
+
+static engine_status choose_global_batch_size(const engine_sampler_options *options, int rank_count, int64_t *size)
+{
+    int64_t each = options->batch_size, all = options->global_batch_size;
+    if (each < 0 || all < 0 || (each > 0) == (all > 0))
+        return REFUSE("batch_size is %" PRId64 " and global_batch_size is %" PRId64 "; give one, and leave the other 0",
+                      each, all);
+    if (each > PERMUTATION_MAX_COUNT / rank_count || all > PERMUTATION_MAX_COUNT)
+        return REFUSE("%s makes a global batch of more than 2^62", each ? "batch_size" : "global_batch_size");
+    *size = each ? each * rank_count : all;
+    if (options->tail == ENGINE_TAIL_DROP && options->sample_count < *size)
+        return REFUSE("sample_count is %" PRId64 ", so ENGINE_TAIL_DROP leaves no global batch of %" PRId64,
+                      options->sample_count, *size);
+    return ENGINE_OK;
+}
+
+static engine_status prepare(const engine_sampler_options *options, const communicator *ranks, engine_sampler **result)
+{
+    if (options->sample_count < 1 || options->sample_count > PERMUTATION_MAX_COUNT)
+        return REFUSE("sample_count is %" PRId64 "; it must be from 1 to 2^62", options->sample_count);
+    if (options->flags & ~(uint32_t)ENGINE_SHUFFLE)
+        return REFUSE("flags is %#x, which holds an unknown flag", options->flags);
+    if ((size_t)options->tail >= LENGTH_OF(tail_names))
+        return REFUSE("tail is %d, which is no engine_tail", (int)options->tail);
+    int64_t global_batch_size;
+    TRY(choose_global_batch_size(options, ranks->size, &global_batch_size));
+    TRY(ALLOCATE(*result, 1));
+    **result = (engine_sampler){
+        .sample_count = options->sample_count,
+        .global_batch_size = global_batch_size,
+        .seed = options->seed,
+        .shuffles = options->flags & ENGINE_SHUFFLE,
+        .tail = options->tail,
+        .rank = ranks->rank,
+        .rank_count = ranks->size,
+    };
+    int64_t largest =
+        options->tail == ENGINE_TAIL_PAD ? global_batch_size : size_min(global_batch_size, options->sample_count);
+    return ALLOCATE((*result)->indices, size_divide_up(largest, ranks->size));
+}
+
+/* Collective. Ranks with different orders would train on some samples twice and on others never, in silence. */
+static engine_status compare_ranks(engine_world *world, const engine_sampler *sampler)
+{
+    TRY(world_meet(world, ENGINE_OK, "engine_sampler_create(%" PRId64 " samples, %" PRId64 " a global batch)",
+                   sampler->sample_count, sampler->global_batch_size));
+    if (!sampler->shuffles)
+        return world_meet(world, ENGINE_OK, "engine_sampler_create(in order, %s)", tail_names[sampler->tail]);
+    return world_meet(world, ENGINE_OK, "engine_sampler_create(shuffled with seed %" PRIu64 ", %s)", sampler->seed,
+                      tail_names[sampler->tail]);
+}
+
+engine_status engine_sampler_create(const engine_sampler_options *options, engine_sampler **sampler)
+{
+    if (!sampler)
+        return FAIL(ENGINE_ERROR_ARGUMENT, "%s: the place for the sampler is NULL", __func__);
+    *sampler = NULL;
+    engine_sampler_options known;
+    TRY(sized_read(SIZED_TYPE(engine_sampler_options, global_batch_size), options, &known));
+    TRY(world_check(known.world, __func__));
+
+    engine_sampler *made = NULL;
+    engine_status prepared = prepare(&known, known.world->ranks, &made),
+                  agreed = world_meet(known.world, prepared, "%s", __func__);
+    engine_status status = prepared != ENGINE_OK ? prepared : agreed;
+    if (status == ENGINE_OK)
+        status = compare_ranks(known.world, made);
+    if (status == ENGINE_OK)
+        *sampler = made;
+    else
+        engine_sampler_destroy(made);
+    return status;
+}
+
+void engine_sampler_destroy(engine_sampler *sampler)
+{
+    if (sampler)
+        free(sampler->indices);
+    free(sampler);
+}
+
+static engine_status check_sampler(const engine_sampler *sampler, const char *call)
+{
+    return sampler ? ENGINE_OK : FAIL(ENGINE_ERROR_ARGUMENT, "%s: the sampler is NULL", call);
+}
+
+/* Goes on to the next epoch if no batch is left in this one. */
+static void move_to(engine_sampler *sampler, engine_sampler_position position)
+{
+    int64_t least = sampler->tail == ENGINE_TAIL_DROP ? sampler->global_batch_size : 1;
+    bool is_over = sampler->sample_count - position.offset < least;
+    sampler->position = is_over ? (engine_sampler_position){position.epoch + 1, 0} : position;
+}
+
+static void fill_indices(engine_sampler *sampler, batch_portion portion)
+{
+    permutation order = permutation_make(sampler->sample_count, sampler->seed, sampler->position.epoch);
+    for (int64_t i = 0; i < portion.count; i++) {
+        int64_t place = (sampler->position.offset + portion.first + i) % sampler->sample_count;
+        sampler->indices[i] = sampler->shuffles ? permutation_at(&order, place) : place;
+    }
+}
+
+engine_status engine_sampler_next(engine_sampler *sampler, engine_batch *batch)
+{
+    sized_type type = SIZED_TYPE(engine_batch, padding);
+    TRY(check_sampler(sampler, __func__));
+    TRY(sized_check(type, batch));
+    engine_sampler_position start = sampler->position;
+    int64_t fresh = size_min(sampler->global_batch_size, sampler->sample_count - start.offset);
+    int64_t global_count = sampler->tail == ENGINE_TAIL_PAD ? sampler->global_batch_size : fresh;
+    batch_portion portion = portion_of(global_count, global_count - fresh, sampler->rank, sampler->rank_count);
+    fill_indices(sampler, portion);
+    move_to(sampler, (engine_sampler_position){start.epoch, start.offset + fresh});
+    engine_batch dealt = {
+        .indices = sampler->indices,
+        .count = portion.count,
+        .padding = portion.padding,
+        .global_count = global_count,
+        .epoch = start.epoch,
+        .flags = sampler->position.epoch != start.epoch ? ENGINE_LAST_MICRO_BATCH : 0,
+    };
+    sized_write(type, &dealt, batch);
+    return ENGINE_OK;
+}
+
+engine_status engine_sampler_tell(const engine_sampler *sampler, engine_sampler_position *position)
+{
+    TRY(check_sampler(sampler, __func__));
+    if (!position)
+        return FAIL(ENGINE_ERROR_ARGUMENT, "%s: the place for the position is NULL", __func__);
+    *position = sampler->position;
+    return ENGINE_OK;
+}
+
+engine_status engine_sampler_seek(engine_sampler *sampler, engine_sampler_position position)
+{
+    TRY(check_sampler(sampler, __func__));
+    if (position.epoch < 0 || position.epoch > PERMUTATION_MAX_COUNT)
+        return FAIL(ENGINE_ERROR_ARGUMENT, "%s: epoch is %" PRId64 "; it must be from 0 to 2^62", __func__,
+                    position.epoch);
+    if (position.offset < 0 || position.offset > sampler->sample_count)
+        return FAIL(ENGINE_ERROR_ARGUMENT, "%s: offset is %" PRId64 ", but an epoch has %" PRId64 " samples", __func__,
+                    position.offset, sampler->sample_count);
+    move_to(sampler, position);
+    return ENGINE_OK;
+}

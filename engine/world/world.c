@@ -1,0 +1,180 @@
+/* A world's beginning and end, and what all its calls start with. */
+#include "engine/world/world.h"
+
+#include "engine/sized.h"
+#include "internal/allocate.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+/* world_mpi.h declares this too, but needs mpi.h. */
+engine_status engine_world_create_mpi_handle(int64_t handle, const engine_world_options *options, engine_world **world);
+
+enum { DEFAULT_TIMEOUT_SECONDS = 1800 };
+
+engine_status world_read_timeout(double given, const char *name, double *seconds)
+{
+    if (given > 0)
+        *seconds = given;
+    else if (given != 0)
+        return FAIL(ENGINE_ERROR_ARGUMENT, "%s is %g; it must be above 0, or 0 for the default", name, given);
+    return ENGINE_OK;
+}
+
+static engine_status read_options(const engine_world_options *hosts, engine_world_options *options)
+{
+    *options = (engine_world_options){0};
+    return hosts ? sized_read(SIZED_TYPE(engine_world_options, timeout_seconds), hosts, options) : ENGINE_OK;
+}
+
+static bool asks_to_be_alone(const engine_world_options *hosts)
+{
+    engine_world_options options;
+    return read_options(hosts, &options) == ENGINE_OK && options.flags & ENGINE_WORLD_ALONE;
+}
+
+static engine_status apply_options(const engine_world_options *hosts, communicator *ranks)
+{
+    engine_world_options options;
+    ranks->timeout_seconds = DEFAULT_TIMEOUT_SECONDS;
+    ranks->timeout_setting = "engine_world_options.timeout_seconds";
+    TRY(read_options(hosts, &options));
+    if (options.flags & ~(uint32_t)ENGINE_WORLD_ALONE)
+        return FAIL(ENGINE_ERROR_ARGUMENT, "engine_world_options.flags is %#x, which holds an unknown flag",
+                    options.flags);
+    if (options.reserved)
+        return FAIL(ENGINE_ERROR_ARGUMENT, "engine_world_options.reserved is not zero");
+    return world_read_timeout(options.timeout_seconds, ranks->timeout_setting, &ranks->timeout_seconds);
+}
+
+static engine_status prepare(const engine_world_options *options, communicator *ranks, engine_world **world)
+{
+    TRY(apply_options(options, ranks));
+    TRY(ALLOCATE(*world, 1));
+    (*world)->ranks = ranks;
+    TRY(ALLOCATE((*world)->answers, ranks->size));
+    TRY(ALLOCATE((*world)->numbers, ranks->size));
+    return ALLOCATE((*world)->pieces, (size_t)ranks->size * WORLD_PIECE_BYTES);
+}
+
+static engine_status find_neighbours(engine_world *world)
+{
+    const communicator *ranks = world->ranks;
+    TRY(world_share_number(world, ranks->machine));
+    for (int rank = 0; rank < ranks->size; rank++) {
+        bool is_neighbour = world->numbers[rank] == ranks->machine;
+        world->local_rank += is_neighbour && rank < ranks->rank;
+        world->local_size += is_neighbour;
+    }
+    return ENGINE_OK;
+}
+
+static void release(engine_world *world, communicator *ranks)
+{
+    bool keeps_memory = ranks->may_write_late;
+    communicator_destroy(ranks);
+    if (!world || keeps_memory)
+        return;
+    free(world->pieces);
+    free(world->numbers);
+    free(world->answers);
+    free(world);
+}
+
+engine_status world_create(const engine_world_options *options, communicator *ranks, engine_world **result)
+{
+    engine_world *world = NULL;
+    engine_status prepared = prepare(options, ranks, &world), agreed = communicator_agree(ranks, prepared);
+    engine_status status = prepared != ENGINE_OK ? prepared : agreed;
+    if (status == ENGINE_OK)
+        status = find_neighbours(world);
+    if (status != ENGINE_OK) {
+        char cause[ERROR_MESSAGE_BYTES];
+        snprintf(cause, sizeof cause, "%s", engine_last_error());
+        release(world, ranks);
+        return FAIL(status, "%s", cause);
+    }
+    *result = world;
+    return ENGINE_OK;
+}
+
+static engine_status clear_result(engine_world **world, const char *call)
+{
+    if (!world)
+        return FAIL(ENGINE_ERROR_ARGUMENT, "%s: the place for the world is NULL", call);
+    *world = NULL;
+    return ENGINE_OK;
+}
+
+static engine_status create_if_connected(engine_status connected, const engine_world_options *options,
+                                         communicator *ranks, engine_world **world)
+{
+    if (connected == ENGINE_OK)
+        return world_create(options, ranks, world);
+    communicator_destroy(ranks);
+    return connected;
+}
+
+engine_status engine_world_create(const engine_world_options *options, engine_world **world)
+{
+    TRY(clear_result(world, __func__));
+    communicator *ranks = NULL;
+    engine_status status = asks_to_be_alone(options) ? communicator_self_create(&ranks) : communicator_create(&ranks);
+    return create_if_connected(status, options, ranks, world);
+}
+
+engine_status engine_world_create_mpi_handle(int64_t handle, const engine_world_options *options, engine_world **world)
+{
+    TRY(clear_result(world, "engine_world_create_mpi"));
+    if (asks_to_be_alone(options))
+        return FAIL(ENGINE_ERROR_ARGUMENT, "engine_world_create_mpi: ENGINE_WORLD_ALONE is for engine_world_create");
+    communicator *ranks = NULL;
+    engine_status status = communicator_create_from_host(handle, &ranks);
+    return create_if_connected(status, options, ranks, world);
+}
+
+void engine_world_destroy(engine_world *world)
+{
+    if (world)
+        release(world, world->ranks);
+}
+
+engine_status world_check(const engine_world *world, const char *call)
+{
+    return world ? ENGINE_OK : FAIL(ENGINE_ERROR_ARGUMENT, "%s: the world is NULL", call);
+}
+
+engine_status engine_world_set_timeout(engine_world *world, double timeout_seconds)
+{
+    double seconds = DEFAULT_TIMEOUT_SECONDS;
+    TRY(world_check(world, __func__));
+    TRY(world_read_timeout(timeout_seconds, "engine_world_set_timeout: timeout_seconds", &seconds));
+    world->ranks->timeout_seconds = seconds;
+    world->ranks->timeout_setting = __func__;
+    return ENGINE_OK;
+}
+
+engine_status world_meet(engine_world *world, engine_status arguments, const char *format, ...)
+{
+    if (world->is_in_section)
+        return FAIL(ENGINE_ERROR_ORDER, "a collective call inside engine_world_main_first would never be answered");
+    TRY(communicator_agree(world->ranks, arguments));
+    call_name *own = &world->answers[world->ranks->rank];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(own->text, sizeof own->text, format, values);
+    va_end(values);
+    return roll_call_compare(world->ranks, world->answers);
+}
+
+engine_status world_duplicate_ranks(engine_world *world, communicator **copy)
+{
+    TRY(world_meet(world, ENGINE_OK, "engine_initialize"));
+    return world->ranks->calls->duplicate(world->ranks, copy);
+}
+
+engine_status world_share_number(engine_world *world, int64_t own)
+{
+    world->numbers[world->ranks->rank] = own;
+    return communicator_share(world->ranks, world->numbers, sizeof own);
+}
