@@ -44,7 +44,9 @@ engine_status engine_world_broadcast(engine_world *world, void *memory, int64_t 
     if (root < 0 || root >= world->ranks->size)
         status = FAIL(ENGINE_ERROR_ARGUMENT, "%s: root is %d, but the ranks are 0 to %d", __func__, root,
                       world->ranks->size - 1);
-    TRY(world_meet(world, status, "%s(%" PRId64 " bytes from rank %d)", __func__, bytes, root));
+    if (status != ENGINE_OK)
+        return world_meet(world, status, "%s", __func__);
+    TRY(world_meet(world, ENGINE_OK, "%s(%" PRId64 " bytes from rank %d)", __func__, bytes, root));
     return world_send(world, root, memory, bytes, (world_excerpt){0, root == world->ranks->rank ? 0 : bytes, memory});
 }
 
@@ -55,7 +57,9 @@ engine_status engine_world_draw_seed(engine_world *world, uint64_t *seed)
     engine_status status = check_memory(__func__, "the place for the seed", seed, sizeof *seed);
     if (world->ranks->rank == 0 && getentropy(&drawn, sizeof drawn) != 0)
         status = FAIL(ENGINE_ERROR_FILE, "%s: the system gives no entropy: %s", __func__, strerror(errno));
-    TRY(world_meet(world, status, "%s", __func__));
+    if (status != ENGINE_OK)
+        return world_meet(world, status, "%s", __func__);
+    TRY(world_meet(world, ENGINE_OK, "%s", __func__));
     return world_send(world, 0, &drawn, sizeof drawn, (world_excerpt){0, sizeof *seed, seed});
 }
 

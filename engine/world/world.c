@@ -92,6 +92,7 @@ engine_status world_create(const engine_world_options *options, communicator *ra
         char cause[ERROR_MESSAGE_BYTES];
         snprintf(cause, sizeof cause, "%s", engine_last_error());
         release(world, ranks);
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): kept for a transfer that may still write. */
         return FAIL(status, "%s", cause);
     }
     *result = world;
