@@ -124,11 +124,11 @@ element_range plan_owned(const zero_plan *plan, const partition_block *block, in
     return site == SITE_DEVICE ? (element_range){slice.begin, split} : (element_range){split, slice.end};
 }
 
-engine_bytes plan_bytes_for(const zero_plan *plan, plan_purpose purpose)
+engine_footprint plan_bytes_for(const zero_plan *plan, plan_purpose purpose)
 {
     const plan_bytes *bytes = &plan->bytes;
     const site_bytes *resident = &bytes->sites[SITE_DEVICE], *offloaded = &bytes->sites[SITE_HOST];
-    const engine_bytes purposes[PURPOSE_COUNT] = {
+    const engine_footprint purposes[PURPOSE_COUNT] = {
         [PURPOSE_WEIGHTS] = {bytes->weights, 0},
         [PURPOSE_GRADIENTS] = {bytes->flat_gradient + resident->gradient, offloaded->gradient},
         [PURPOSE_MASTER] = {resident->master, offloaded->master},
@@ -139,15 +139,15 @@ engine_bytes plan_bytes_for(const zero_plan *plan, plan_purpose purpose)
                                       LANDING_SLOTS * bytes->landing_slot + bytes->bounce},
         [PURPOSE_SNAPSHOT] = {0, bytes->snapshot},
     };
-    engine_bytes held = purposes[purpose];
-    return plan->settings.on_gpu ? held : (engine_bytes){.host = held.device + held.host};
+    engine_footprint held = purposes[purpose];
+    return plan->settings.on_gpu ? held : (engine_footprint){.host = held.device + held.host};
 }
 
-static engine_bytes total_bytes(const zero_plan *plan)
+static engine_footprint total_bytes(const zero_plan *plan)
 {
-    engine_bytes total = {0};
+    engine_footprint total = {0};
     for (plan_purpose purpose = 0; purpose < PURPOSE_COUNT; purpose++) {
-        engine_bytes part = plan_bytes_for(plan, purpose);
+        engine_footprint part = plan_bytes_for(plan, purpose);
         total.device += part.device;
         total.host += part.host;
     }

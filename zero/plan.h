@@ -103,7 +103,7 @@ typedef enum {
     PURPOSE_COUNT
 } plan_purpose;
 
-engine_bytes plan_bytes_for(const zero_plan *plan, plan_purpose purpose);
+engine_footprint plan_bytes_for(const zero_plan *plan, plan_purpose purpose);
 
 /* The sums over all purposes. On the CPU, all of it is host memory. Pinned memory is a part of that. */
 int64_t plan_device_bytes(const zero_plan *plan);

@@ -191,7 +191,7 @@ static void note_open_settings(planning *plan, const engine_memory *memory)
         note(plan->assumptions, "one micro-batch a step; --set gradient_accumulation_steps=2 plans for more");
 }
 
-static json_t *describe_bytes(engine_bytes bytes)
+static json_t *describe_bytes(engine_footprint bytes)
 {
     return json_pack("{sI sI}", "device_bytes", (json_int_t)bytes.device, "host_bytes", (json_int_t)bytes.host);
 }

@@ -242,7 +242,7 @@ engine_status engine_check_config(const char *config_path, const char *config_js
 
 typedef struct {
     uint64_t device, host; /* on ENGINE_CPU all of it is host memory */
-} engine_bytes;
+} engine_footprint;
 
 typedef struct {
     size_t size;
@@ -251,14 +251,14 @@ typedef struct {
     engine_dtype dtype;                /* these three as in engine_state */
     int32_t stage;
     int64_t accumulation_steps;
-    engine_bytes weights, gradients;
-    engine_bytes master; /* what it takes beside the weight */
-    engine_bytes moments;
-    engine_bytes weight_copy;      /* what an offloaded or delayed update writes */
-    engine_bytes block_buffers;    /* what the host writes gradients into, until they are reduced */
-    engine_bytes transfer_buffers; /* between ranks, between GPU and host, and for engine_read and engine_write */
-    engine_bytes snapshot;         /* for zero_engine.async_save */
-    uint64_t host_bytes_to_start;  /* what must be free for each rank: host_bytes, page tables and threads */
+    engine_footprint weights, gradients;
+    engine_footprint master; /* what it takes beside the weight */
+    engine_footprint moments;
+    engine_footprint weight_copy;      /* what an offloaded or delayed update writes */
+    engine_footprint block_buffers;    /* what the host writes gradients into, until they are reduced */
+    engine_footprint transfer_buffers; /* between ranks, between GPU and host, and for engine_read and engine_write */
+    engine_footprint snapshot;         /* for zero_engine.async_save */
+    uint64_t host_bytes_to_start;      /* what must be free for each rank: host_bytes, page tables and threads */
 } engine_memory;
 
 /* What the fullest of world_size ranks would hold after engine_initialize with these options. Needs no other rank and

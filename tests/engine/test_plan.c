@@ -48,12 +48,12 @@ static void draw_config(uint64_t *seed, FILE *config)
 
 static void assert_purposes_add_up(const engine_memory *memory)
 {
-    const engine_bytes parts[] = {memory->weights,       memory->gradients,       memory->master,
-                                  memory->moments,       memory->weight_copy,     memory->snapshot,
-                                  memory->block_buffers, memory->transfer_buffers};
-    engine_bytes sum = {0};
+    const engine_footprint parts[] = {memory->weights,       memory->gradients,       memory->master,
+                                      memory->moments,       memory->weight_copy,     memory->snapshot,
+                                      memory->block_buffers, memory->transfer_buffers};
+    engine_footprint sum = {0};
     for (size_t i = 0; i < LENGTH_OF(parts); i++)
-        sum = (engine_bytes){sum.device + parts[i].device, sum.host + parts[i].host};
+        sum = (engine_footprint){sum.device + parts[i].device, sum.host + parts[i].host};
     ck_assert(sum.device == memory->device_bytes && sum.host == memory->host_bytes);
 }
 
