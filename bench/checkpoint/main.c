@@ -3,6 +3,7 @@
 #include "bench/checkpoint/peak_memory.h"
 #include "bench/checkpoint/trainer.h"
 #include "bench/spread.h"
+#include "bench/usage.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -97,11 +98,10 @@ static void show_stall(const model_shapes *model)
 
 int main(int argc, char **argv)
 {
-    if (argc > 2 || (argc == 2 && *argv[1] == '-')) {
-        fprintf(stderr, "usage: %s [FOLDER]\nIt needs 4 GiB of memory, and 3 GB in the folder (by default this one).\n",
-                argv[0]);
-        return 2;
-    }
+    usage_check(
+        argc, argv, 1, "bench-checkpoint",
+        "usage: bench-checkpoint [FOLDER]\nMeasures the memory and time of a save. It needs 4 GiB of memory, and "
+        "3 GB in the folder (by default this one).\n");
     const char *parent = argc == 2 ? argv[1] : ".";
     snprintf(folder, sizeof folder, "%s/bench-checkpoint-XXXXXX", parent);
     require_system(mkdtemp(folder), parent);

@@ -3,6 +3,7 @@
 #include "bench/gpu/compute.h"
 #include "bench/gpu/parts.h"
 #include "bench/gpu/trainer.h"
+#include "bench/usage.h"
 #include "kernels/spans.h"
 #include "offload/cuda_status.h"
 
@@ -10,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { EXIT_USAGE = 2, EXIT_MISSED = 3, PART_COUNT = 3, MOST_BLOCK_ELEMENTS = 1 << 30 };
+enum { EXIT_MISSED = 3, PART_COUNT = 3, MOST_BLOCK_ELEMENTS = 1 << 30 };
 
 static const struct {
     const char *name;
@@ -77,10 +78,7 @@ static engine_status run(request wanted, int *misses)
 
 int main(int argc, char **argv)
 {
-    if (argc > 1 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)) {
-        fputs(usage, stdout);
-        return EXIT_SUCCESS;
-    }
+    usage_answer(argc, argv, "bench-gpu", usage);
     request wanted;
     if (read_arguments(argc, argv, &wanted) != ENGINE_OK) {
         fprintf(stderr, "bench-gpu: %s\n%s", engine_last_error(), usage);

@@ -1,6 +1,7 @@
 /* A simulation: the real schedule and the real CPU update, against the tests' double of a GPU, whose copies and
  * kernels only take modelled times. It shows what the schedule hides, and says nothing of any GPU's speed. */
 #include "bench/spread.h"
+#include "bench/usage.h"
 #include "internal/clock.h"
 #include "internal/error.h"
 #include "models.h"
@@ -114,8 +115,11 @@ static engine_status simulate(const char *name, const model_shapes *model, cudaS
     return ENGINE_OK;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+    usage_check(
+        argc, argv, 0, "bench-simulation",
+        "usage: bench-simulation\nShows how much of an offloaded update the schedule hides, on a modelled GPU.\n");
     static model_shapes equal, gpt2;
     if (!model_of_equal_tensors((int64_t)EQUAL_BLOCKS * 2048 * 2048, EQUAL_BLOCKS, EQUAL_BLOCKS, &equal) ||
         !model_named("gpt2", &gpt2)) {

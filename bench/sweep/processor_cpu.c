@@ -1,5 +1,5 @@
+#include "bench/clock.h"
 #include "bench/failure.h"
-#include "bench/sweep/clock.h"
 #include "bench/sweep/processor.h"
 
 #include <stdio.h>

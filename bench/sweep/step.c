@@ -1,7 +1,7 @@
 #include "bench/sweep/step.h"
 
+#include "bench/clock.h"
 #include "bench/failure.h"
-#include "bench/sweep/clock.h"
 
 static const double forward_share = 1.0 / 3, backward_share = 2.0 / 3;
 

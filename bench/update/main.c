@@ -2,6 +2,7 @@
 #include "bench/spread.h"
 #include "bench/update/backward.h"
 #include "bench/update/bare_loop.h"
+#include "bench/usage.h"
 #include "engine/instance.h"
 #include "internal/clock.h"
 #include "internal/error.h"
@@ -56,10 +57,10 @@ static engine_status measure_instruction_set(const model_shapes *model, const ch
 
 int main(int argc, char **argv)
 {
-    if (argc > 1) {
-        fprintf(stderr, "usage: %s\nIt takes no options, and needs 4 GiB. Choose the cores with taskset.\n", argv[0]);
-        return 2;
-    }
+    usage_check(
+        argc, argv, 0, "bench-update",
+        "usage: bench-update\nTimes the update against a loop that only moves its bytes. It needs 4 GiB. Choose "
+        "the cores with taskset.\n");
     static model_shapes model;
     if (!model_named("gpt2", &model)) {
         fprintf(stderr, "%s\n", model.problem);

@@ -1,8 +1,9 @@
 /* Times a parameter in pairs of models that differ in size or in their number of tensors, turn by turn. */
+#include "bench/clock.h"
 #include "bench/ranks.h"
 #include "bench/spread.h"
 #include "bench/update/backward.h"
-#include "internal/clock.h"
+#include "bench/usage.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,11 +16,11 @@ typedef struct {
 
 static bool time_step(engine_t *engine, const model_shapes *model, int round, step_cost *cost)
 {
-    double start = clock_seconds();
+    double start = seconds_on(CLOCK_MONOTONIC);
     TRY(backward_with_noise(engine, model, (uint32_t)round));
-    double middle = clock_seconds();
+    double middle = seconds_on(CLOCK_MONOTONIC);
     TRY(engine_step(engine));
-    double end = clock_seconds(), count = (double)model->element_count;
+    double end = seconds_on(CLOCK_MONOTONIC), count = (double)model->element_count;
     *cost = (step_cost){(end - middle) / count, (end - start) / count};
     return true;
 }
@@ -50,13 +51,9 @@ static bool compare(const char *title, const model_shapes *base, const model_sha
 
 int main(int argc, char **argv)
 {
-    if (argc > 1) {
-        fprintf(stderr,
-                "usage: [mpirun ...] %s\nPrints ratios of the time for a parameter: medians of %d rounds, with "
-                "quartiles. It takes no options, and needs 8 GiB, or 11 on two ranks.\n",
-                argv[0], ROUNDS);
-        return 2;
-    }
+    usage_check(argc, argv, 0, "bench-scaling",
+                "usage: [mpirun ...] bench-scaling\nPrints ratios of the time for a parameter, as medians with "
+                "quartiles. It needs 8 GiB, or 11 on two ranks.\n");
     static model_shapes small, large, gpt2, in_layers, apart;
     if (!model_of_count(50000000, &small) || !model_of_count(500000000, &large) || !model_named("gpt2", &gpt2) ||
         !model_of_equal_tensors(gpt2.element_count, SMALL_TENSORS, 14, &in_layers) ||

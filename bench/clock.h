@@ -1,6 +1,6 @@
 /* Readings of the wall clock, or of the time that a thread has run. */
-#ifndef BENCH_SWEEP_CLOCK_H
-#define BENCH_SWEEP_CLOCK_H
+#ifndef BENCH_CLOCK_H
+#define BENCH_CLOCK_H
 
 #include <time.h>
 
