@@ -1,8 +1,15 @@
 project('zero-engine', 'c',
   version: '0.1.0',
   meson_version: '>=1.0.0',
-  default_options: ['c_std=c11', 'warning_level=3', 'werror=true', 'optimization=2', 'debug=true'],
+  default_options: ['c_std=c11', 'warning_level=3', 'werror=true', 'optimization=2', 'debug=true',
+    'pkgconfig.relocatable=true'],
 )
+
+fs = import('fs')
+programs_feature = get_option('programs').disable_auto_if(meson.is_subproject())
+gpt_feature = get_option('gpt').require(programs_feature.allowed(), error_message: 'it needs the programs feature')
+tests_feature = get_option('tests').disable_auto_if(meson.is_subproject())
+tests_feature = tests_feature.require(programs_feature.allowed(), error_message: 'it needs the programs feature')
 
 cc = meson.get_compiler('c')
 add_project_arguments(
@@ -13,6 +20,14 @@ add_project_arguments(
   '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',
   language: 'c',
 )
+
+# A warning that only a host's newer compiler gives must not stop the host's build.
+warnings_are_errors = get_option('werror') and not meson.is_subproject()
+add_project_arguments(warnings_are_errors ? [] : '-Wno-error', language: 'c')
+nvcc_warnings = warnings_are_errors ? ['-Werror=all-warnings'] : []
+if meson.is_subproject() and get_option('optimization') == '0'
+  warning('The update is many times slower without optimization. Set up with --buildtype=debugoptimized or release.')
+endif
 
 math_dep = cc.find_library('m')
 threads_dep = dependency('threads')
@@ -28,7 +43,6 @@ cuda_dep = dependency('', required: false)
 nccl_dep = dependency('', required: false)
 if nvcc.found()
   # Toolkits keep their files beside nvcc's folder, and distributions in the compiler's own paths.
-  fs = import('fs')
   cuda_root = fs.parent(fs.parent(run_command('realpath', nvcc.full_path(), check: true).stdout().strip()))
   cuda_folders = [cuda_root / 'lib64', cuda_root / 'lib']
   cuda_args = cuda_root == '/usr' ? [] : ['-isystem', cuda_root / 'include']
@@ -78,41 +92,56 @@ if nccl_dep.found()
 endif
 library_deps += [cuda_dep, nccl_dep]
 
-libzero_engine = both_libraries('zero-engine', gpu_sources,
+# With every name visible, for the tests and the kernel benchmarks.
+internal_library = static_library('internal', gpu_sources,
   c_args: gpu_args,
   include_directories: internal_includes,
   dependencies: library_deps,
   link_whole: library_parts,
-  # The handler that ends MPI at exit must outlive a dlclose.
-  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'engine/exports.map', '-Wl,-z,nodelete'],
+  pic: true,
+)
+internal_dep = declare_dependency(link_with: internal_library, include_directories: internal_includes, dependencies: library_deps)
+
+library_rpath = nccl_dep.found() ? ':'.join(cuda_folders) : ''
+# The handler that ends MPI at exit must outlive a dlclose, of this library or of a host's that holds the static one.
+stay_loaded = '-Wl,-z,nodelete'
+shared_zero_engine = shared_library('zero-engine',
+  link_whole: internal_library,
+  dependencies: library_deps,
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'engine/exports.map', stay_loaded],
   link_depends: 'engine/exports.map',
   version: meson.project_version(),
   install: true,
-  install_rpath: nccl_dep.found() ? ':'.join(cuda_folders) : '',
+  install_rpath: library_rpath,
 )
-install_headers('include/zero-engine/engine.h', 'include/zero-engine/world.h', subdir: 'zero-engine')
-import('pkgconfig').generate(libzero_engine,
-  description: 'ZeRO-sharded optimizer state and gradients for a C training loop',
-  subdirs: ['.', 'zero-engine'],
-)
+zero_engine_dep = declare_dependency(link_with: shared_zero_engine, include_directories: public_includes)
 
-# What a host sees, and what the tests and the kernel benchmark see.
-zero_engine_dep = declare_dependency(link_with: libzero_engine.get_shared_lib(), include_directories: public_includes)
-internal_dep = declare_dependency(
-  link_with: libzero_engine.get_static_lib(),
-  include_directories: internal_includes,
-  dependencies: library_deps,
-)
+# An archive has no version script. As one object, its inner names can be made local, and cannot clash with a host's.
+if cc.get_id() == 'gcc'
+  to_machine_code = ['-flinker-output=nolto-rel']
+else
+  to_machine_code = get_option('b_lto') ? ['-flto'] : []
+endif
+joined_object = custom_target(input: internal_library, output: 'joined.o',
+  command: [cc.cmd_array(), '-r', '-nostdlib', to_machine_code, '-Wl,--whole-archive', '@INPUT@', '-Wl,--no-whole-archive',
+    '-o', '@OUTPUT@'])
+# Without groups, the linker cannot drop nvcc's inline functions for the host's copies, which local names would not reach.
+sealed_object = custom_target(input: joined_object, output: 'zero-engine.o',
+  command: [find_program('objcopy'), '--wildcard', '--keep-global-symbol=engine_*', '--remove-section=.group', '@INPUT@',
+    '@OUTPUT@'])
+static_zero_engine = static_library('zero-engine', sealed_object, pic: true, install: true)
 
-# Installed programs find the library under any prefix, without ldconfig.
-program_rpath = get_option('prefix') / get_option('libdir')
+subdir('engine/package')
 
-subdir('engine/cli')
-subdir('bench')
-subdir('docs/examples')
-subdir('tests')
+if programs_feature.allowed()
+  subdir('engine/cli')
+  subdir('bench')
+  subdir('docs/examples')
+  subdir('tests')
+endif
 if is_variable('double_dep')
   subdir('bench/simulation')
+  subdir('tests/packaging')
 endif
 
 summary({'MPI': mpi_dep.found(), 'CUDA': cuda_dep.found(), 'NCCL': nccl_dep.found()}, bool_yn: true)

@@ -1,6 +1,7 @@
 spread_source = files('spread.c')
 resident_source = files('resident.c')
 failure_dep = declare_dependency(sources: files('failure.c'), include_directories: include_directories('..'))
+benchmark_programs = []
 
 subdir('checkpoint')
 subdir('gpt')

@@ -9,6 +9,11 @@
 #include <strings.h>
 #include <xmmintrin.h>
 
+/* A subproject is compiled with its host's flags. */
+#if __FINITE_MATH_ONLY__ || defined __ASSOCIATIVE_MATH__ || defined __RECIPROCAL_MATH__
+#error "with -ffast-math or its parts, zero-engine would miss overflows; give such flags to the host's own targets only"
+#endif
+
 static bool converts_fp16(void)
 {
     unsigned eax, ebx, ecx, edx;

@@ -28,7 +28,7 @@ if cuda_dep.found()
   endforeach
   # Not Meson's own CUDA language, which does not rebuild a file when its headers change.
   gpu_kernels = custom_target(input: 'gpu.cu', output: 'gpu.o', depfile: 'gpu.d', command: [
-    nvcc, '-c', '@INPUT@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFILE@', '-O3', '-lineinfo', '-Werror=all-warnings',
+    nvcc, '-c', '@INPUT@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFILE@', '-O3', '-lineinfo', nvcc_warnings,
     '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'include',
     '-Xcompiler=-fPIC,-fno-exceptions,-fno-threadsafe-statics', architectures, '-gencode=arch=compute_90,code=compute_90',
     # The CPU's arithmetic: every operation rounded by itself, and denormals as zero.

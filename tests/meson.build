@@ -1,4 +1,4 @@
-check_dep = dependency('check', required: get_option('tests'))
+check_dep = dependency('check', required: tests_feature)
 if not check_dep.found()
   subdir_done()
 endif

@@ -4,6 +4,5 @@ peak_memory_dep = declare_dependency(
   include_directories: include_directories('../..'),
   dependencies: [zero_engine_dep, models_dep],
 )
-benchmark('checkpoint',
-  executable('bench-checkpoint', 'main.c', spread_source, dependencies: [peak_memory_dep, math_dep]),
-  timeout: 1800, verbose: true)
+benchmark_programs += executable('bench-checkpoint', 'main.c', spread_source, dependencies: [peak_memory_dep, math_dep])
+benchmark('checkpoint', benchmark_programs[-1], timeout: 1800, verbose: true)

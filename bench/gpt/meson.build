@@ -1,4 +1,4 @@
-openblas_dep = dependency('openblas', required: get_option('gpt'), include_type: 'system')
+openblas_dep = dependency('openblas', required: gpt_feature, include_type: 'system')
 if not openblas_dep.found()
   subdir_done()
 endif

@@ -11,7 +11,7 @@ if not cublas.found() or not cc.has_header('cublas_v2.h', args: cuda_args)
 endif
 
 mlp_object = custom_target(input: 'mlp.cu', output: 'mlp.o', depfile: 'mlp.d', command: [
-  nvcc, '-c', '@INPUT@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFILE@', '-O2', '-Werror=all-warnings',
+  nvcc, '-c', '@INPUT@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFILE@', '-O2', nvcc_warnings,
   '-I' + meson.project_source_root() / 'include', '-Xcompiler=-fPIC,-Wall,-Wextra,-Wno-missing-field-initializers',
   # Code for sm_80 runs on every 8.x, and each further architecture is another pass of the compiler.
   '-gencode=arch=compute_80,code=sm_80', '-gencode=arch=compute_90,code=[sm_90,compute_90]',

@@ -23,11 +23,3 @@ endforeach
 test('plan-command',
   executable('test_plan', 'test_plan.c', '../support/command.c', dependencies: [main_dep, models_dep, jansson_dep]),
   env: {'ZERO_ENGINE': zero_engine_program.full_path()}, depends: zero_engine_program, suite: 'programs', timeout: 300)
-
-if not sanitized
-  test('install', find_program('check-install'),
-    args: [meson.project_build_root(), get_option('prefix'), get_option('libdir'), files('../../docs/examples/line.c')],
-    suite: 'programs',
-    timeout: 300,
-  )
-endif

@@ -1,0 +1,15 @@
+# A host without sanitizers cannot link a library that has them.
+if sanitized
+  subdir_done()
+endif
+
+test('interface', find_program('check-interface'), args: [shared_zero_engine, static_zero_engine], suite: 'packaging',
+  timeout: 120)
+run_target('interface-list', command: [find_program('check-interface'), '--write'])
+
+installed_programs = [zero_engine_program, zero_engine_bench] + (openblas_dep.found() ? [zero_engine_gpt] : [])
+test('install', find_program('check-install'), args: meson.project_build_root(),
+  depends: [installed_programs, static_zero_engine], suite: 'packaging', timeout: 300)
+
+test('help-and-version', find_program('check-help'), args: [meson.project_version(), installed_programs, benchmark_programs],
+  suite: 'packaging', timeout: 120)
