@@ -14,7 +14,7 @@
 #include <stdlib.h>
 #include <string>
 #include <vector>
-#include <zero-engine/engine.h>
+#include <zero-engine/world.h>
 
 typedef __nv_bfloat16 bf16;
 
@@ -229,11 +229,13 @@ static void backward(const model &net)
 
 static void choose_gpu()
 {
-    int count = 0;
-    check(cudaGetDeviceCount(&count), "found no GPU, or no NVIDIA driver as new as this CUDA (check nvidia-smi)");
-    const char *local_rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
-    /* With too few GPUs, the engine says which ranks share one. */
-    CHECK(cudaSetDevice, local_rank ? atoi(local_rank) % count : 0);
+    engine_world *world;
+    int32_t gpu;
+    CHECK(engine_world_create, NULL, &world);
+    CHECK(engine_world_query_gpu, world, &gpu);
+    require(gpu != ENGINE_NO_GPU, "found no GPU, or no NVIDIA driver as new as this CUDA", "check nvidia-smi");
+    CHECK(cudaSetDevice, gpu);
+    engine_world_destroy(world);
 }
 
 static engine_t *start_engine(const settings &run, cudaStream_t stream)
