@@ -24,7 +24,8 @@ ranks_dep = declare_dependency(sources: files('support/accelerator_cpu.c'), depe
 skip = find_program('support/skip')
 
 sanitized = get_option('b_sanitize') != 'none'
-add_test_setup('default', exclude_suites: ['large', 'gpu'], is_default: true)
+# Loading hwloc's plug-ins would take much of the time of the thousands of engines that the tests start.
+add_test_setup('default', exclude_suites: ['large', 'gpu'], env: {'HWLOC_PLUGINS_PATH': ''}, is_default: true)
 
 # Other people's files, which lie beside the checkout or are absent.
 shared_folder = meson.project_source_root() / '..' / 'shared'
@@ -35,6 +36,8 @@ mpirun_args = ['--allow-run-as-root', '--oversubscribe', '--bind-to', 'none', '-
 mpi_env = {'ASAN_OPTIONS': 'detect_leaks=0'}
 # One machine needs neither ssh nor a probe of the network.
 mpi_env += {'OMPI_MCA_plm': 'isolated', 'OMPI_MCA_pml': 'ob1', 'OMPI_MCA_btl': 'self,vader'}
+# On a busy machine, ranks that spin would wait a time slice for each other.
+mpi_env += {'OMPI_MCA_mpi_yield_when_idle': '1'}
 
 subdir('kernels')
 subdir('offload')

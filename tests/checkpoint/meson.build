@@ -17,12 +17,13 @@ foreach name, sizes : checkpoint_tests
   foreach size : sizes[0]
     test('@0@-@1@'.format(name, size), program, env: checkpoint_env + {'TEST_RANKS': size.to_string()},
       depends: zero_engine_program,
-      workdir: meson.current_source_dir(), suite: ['checkpoint', 'threads'], timeout: 300)
+      workdir: meson.current_source_dir(), suite: ['checkpoint', 'threads'] + (size == sizes[0][-1] ? [] : ['slow']),
+      timeout: 300)
   endforeach
   foreach size : mpi_dep.found() ? sizes[1] : []
     test('@0@-mpi-@1@'.format(name, size), mpirun, args: mpirun_args + ['-n', size.to_string(), program.full_path()],
       depends: program, workdir: meson.current_source_dir(), env: mpi_env,
-      suite: ['checkpoint', 'mpi'], timeout: 300, is_parallel: false)
+      suite: ['checkpoint', 'mpi', 'slow'], timeout: 300, is_parallel: false)
   endforeach
 endforeach
 

@@ -76,7 +76,7 @@ const char *failure(config_request request, engine_status status)
     memset(&result, 0x5A, sizeof result);
     ck_assert_int_eq(load_with_fresh_log(&request, &result.config), status);
     for (size_t i = 0; i < sizeof result.bytes; i++)
-        ck_assert_int_eq(result.bytes[i], 0x5A);
+        assert_quietly(result.bytes[i] == 0x5A, "a refused config changed byte %zu", (size_t)i);
     ck_assert_int_eq(warnings.count + notes.count, 0);
     return engine_last_error();
 }

@@ -23,16 +23,19 @@ if not sanitized
   rank_tests += {'memory': [[1], [2, 4]]}
 endif
 
+# Sanitizers leave out the suite `slow`. They get one world size of each, and MPI where it has code of its own.
 foreach name, sizes : rank_tests
+  sanitized_size = 2 in sizes[0] ? 2 : sizes[0][-1]
   program = executable('test_' + name, 'test_' + name + '.c', dependencies: [ranks_dep, name == 'moments' ? scratch_dep : []])
   foreach size : sizes[0]
     test('@0@-@1@'.format(name, size), program, env: {'TEST_RANKS': size.to_string()},
-      workdir: meson.current_source_dir(), suite: ['engine', 'threads'], timeout: 300)
+      workdir: meson.current_source_dir(), suite: ['engine', 'threads'] + (size == sanitized_size ? [] : ['slow']), timeout: 300)
   endforeach
   foreach size : mpi_dep.found() ? sizes[1] : []
     test('@0@-mpi-@1@'.format(name, size), mpirun, args: mpirun_args + ['-n', size.to_string(), program.full_path()],
       depends: program, workdir: meson.current_source_dir(), env: mpi_env,
-      suite: ['engine', 'mpi'], timeout: 300, is_parallel: false)
+      suite: ['engine', 'mpi'] + (size == 2 and name in ['commons', 'disagreement', 'misuse', 'step', 'world'] ? [] : ['slow']),
+      timeout: 300, is_parallel: false)
   endforeach
 endforeach
 

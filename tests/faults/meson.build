@@ -12,8 +12,6 @@ if not get_option('b_sanitize').contains('thread')
   )
   # Thousands of engines start, and finding the real machine would take most of their time.
   fault_env = {'HWLOC_SYNTHETIC': 'core:4 pu:1', 'HWLOC_PLUGINS_PATH': ''}
-  # On a busy machine, ranks that spin would wait a time slice for each other.
-  fault_env += {'OMPI_MCA_mpi_yield_when_idle': '1'}
 
   # Each program, with the world sizes at which it is too slow for a sanitizer.
   foreach name, slow_sizes : {'allocations': [], 'durability': ['1', '2'], 'file_faults': ['2']}

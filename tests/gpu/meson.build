@@ -32,9 +32,10 @@ foreach name, source : on_a_gpu + {'faults': files('test_faults.c')}
           # One CUDA context serves all of a program's tests, and must not be forked.
           environment += suite == 'gpu' ? {'CK_FORK': 'no'} : double_env + {'TEST_RANKS': size.to_string()}
           suites = [suite, '@0@-@1@'.format(suite, size)]
-          # Under the sanitizers, one world size with NCCL is enough, and failing its every call takes too long.
+          # The sanitizers get one rank without offload and two with, but failing NCCL's every call takes too long.
           if suite == 'cuda-double'
-            suites += size == 3 or (size == 2 and name == 'faults') ? 'slow' : 'threads'
+            is_sanitized = name == 'faults' ? size == 1 : name == 'properties' ? size == 2 : size == (offload == '' ? 1 : 2)
+            suites += is_sanitized ? 'threads' : 'slow'
           endif
           test(title, run[0], env: environment, workdir: folder, suite: suites, timeout: 300)
         endif

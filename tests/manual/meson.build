@@ -3,8 +3,6 @@ test('pages', executable('test_pages', 'test_pages.c', 'markdown.c', 'literals.c
 
 example_env = mpi_env + {
   'LINE': line_example.full_path(), 'BEFORE': trainer_before.full_path(), 'AFTER': trainer_after.full_path(),
-  # On a busy machine, ranks that spin would wait a time slice for each other.
-  'OMPI_MCA_mpi_yield_when_idle': '1',
 }
 if mpi_dep.found()
   example_env += {'MPIRUN': ' '.join([mpirun.full_path()] + mpirun_args)}
