@@ -34,8 +34,8 @@ foreach name, source : on_a_gpu + {'faults': files('test_faults.c')}
           suites = [suite, '@0@-@1@'.format(suite, size)]
           # The sanitizers get one rank without offload and two with, but failing NCCL's every call takes too long.
           if suite == 'cuda-double'
-            is_sanitized = name == 'faults' ? size == 1 : name == 'properties' ? size == 2 : size == (offload == '' ? 1 : 2)
-            suites += is_sanitized ? 'threads' : 'slow'
+            sanitized_size = {'faults': 1, 'properties': 2}.get(name, offload == '' ? 1 : 2)
+            suites += size == sanitized_size ? 'threads' : 'slow'
           endif
           test(title, run[0], env: environment, workdir: folder, suite: suites, timeout: 300)
         endif
