@@ -1,7 +1,7 @@
 /* A Feistel network orders the numbers of an even count of bits, and is applied again until it gives one in range. */
 #include "engine/sampler/permutation.h"
 
-/* With narrower halves or fewer rounds, the orders of a few samples are measurably uneven. */
+/* A network on very narrow halves mixes slowly, so a few samples are ordered within a wider one. */
 enum { LEAST_HALF_BITS = 4, ROUNDS = 12 };
 
 /* SplitMix64's output for this state. */
