@@ -1,6 +1,7 @@
 #include "engine/advice.h"
 
 #include "internal/error.h"
+#include "internal/size_text.h"
 #include "internal/sizes.h"
 
 #include <stdio.h>
@@ -104,10 +105,10 @@ static engine_status advise(const partition *layout, const zero_plan *plan, cons
     for (int i = 0; i < count; i++)
         snprintf(changes + strlen(changes), sizeof changes - strlen(changes), "%s%s", i ? " and " : "", made[i]);
     if (least <= room)
-        return FAIL(ENGINE_ERROR_MEMORY, "%s; with %s it needs %lld bytes (%.1f GiB)", engine_last_error(), changes,
-                    (long long)least, size_in_gibibytes(least));
-    return FAIL(ENGINE_ERROR_MEMORY, "%s; no setting needs less than %.1f GiB%s", engine_last_error(),
-                size_in_gibibytes(least), kind->last_resort);
+        return FAIL(ENGINE_ERROR_MEMORY, "%s; with %s it needs %lld bytes (%s)", engine_last_error(), changes,
+                    (long long)least, size_describe(least).text);
+    return FAIL(ENGINE_ERROR_MEMORY, "%s; no setting needs less than %s%s", engine_last_error(),
+                size_describe(least).text, kind->last_resort);
 }
 
 engine_status advice_on_gpu_memory(const partition *layout, const zero_plan *plan, int64_t free_bytes)
@@ -117,8 +118,8 @@ engine_status advice_on_gpu_memory(const partition *layout, const zero_plan *pla
         {shard_gradients, offload_all, shrink_buckets, drop_overlap},
         ", since the GPU holds all weights and a few blocks' gradients: use 16-bit weights or smaller blocks"};
     int64_t needed = plan_device_bytes(plan);
-    error_record("the engine needs %lld bytes (%.1f GiB) of GPU memory and %.1f GiB is free", (long long)needed,
-                 size_in_gibibytes(needed), size_in_gibibytes(free_bytes));
+    error_record("the engine needs %lld bytes (%s) of GPU memory and %s is free", (long long)needed,
+                 size_describe(needed).text, size_describe(free_bytes).text);
     return advise(layout, plan, &gpu, free_bytes);
 }
 
@@ -129,9 +130,9 @@ engine_status advice_on_host_memory(const partition *layout, const zero_plan *pl
         {shard_gradients, drop_snapshot, drop_delay, drop_overlap, narrow_moments, narrow_moments_more, drop_masters},
         ": spread the ranks over more machines"};
     int64_t needed = plan_host_bytes(plan);
-    error_record("the engine needs %lld bytes (%.1f GiB) of host memory on each of %d rank%s, and %.1f GiB is free %s",
-                 (long long)needed, size_in_gibibytes(needed), room.rank_count, room.rank_count == 1 ? "" : "s",
-                 size_in_gibibytes((int64_t)room.free_bytes),
+    error_record("the engine needs %lld bytes (%s) of host memory on each of %d rank%s, and %s is free %s",
+                 (long long)needed, size_describe(needed).text, room.rank_count, room.rank_count == 1 ? "" : "s",
+                 size_describe((int64_t)room.free_bytes).text,
                  room.is_cgroup ? "under the cgroup's limit" : "on this machine");
     return advise(layout, plan, &host, (int64_t)room.free_bytes / room.rank_count);
 }

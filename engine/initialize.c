@@ -9,7 +9,7 @@
 #include "internal/allocate.h"
 #include "internal/log.h"
 #include "internal/rounding.h"
-#include "internal/sizes.h"
+#include "internal/size_text.h"
 
 #include <stdio.h>
 
@@ -25,10 +25,13 @@ static engine_status check_groups(const engine_t *engine, bool quiet)
     return ENGINE_OK;
 }
 
-static engine_status explain_gpu_memory(const engine_t *engine, engine_status status)
+static bool gpu_ran_out(const engine_t *engine, engine_status status)
 {
-    if (status != ENGINE_ERROR_MEMORY)
-        return status;
+    return status == ENGINE_ERROR_MEMORY && engine->gpu && engine->gpu->ran_out;
+}
+
+static engine_status refuse_for_gpu_memory(const engine_t *engine)
+{
     return advice_on_gpu_memory(&engine->layout, &engine->plan, engine->gpu_facts.free_bytes);
 }
 
@@ -36,10 +39,10 @@ static engine_status open_gpu(engine_t *engine, void *stream)
 {
     TRY(gpu_probe(&engine->gpu_facts));
     if (plan_device_bytes(&engine->plan) > engine->gpu_facts.free_bytes)
-        return explain_gpu_memory(engine, ENGINE_ERROR_MEMORY);
+        return refuse_for_gpu_memory(engine);
     engine_status status =
         gpu_device_create(&engine->gpu_facts, stream, engine->plan.largest_piece_elements, &engine->gpu);
-    return engine->gpu && engine->gpu->ran_out ? explain_gpu_memory(engine, status) : status;
+    return gpu_ran_out(engine, status) ? refuse_for_gpu_memory(engine) : status;
 }
 
 /* Everything that a rank can get wrong alone, before any thread starts or any tensor is allocated. */
@@ -104,13 +107,12 @@ static engine_status allocate_state(engine_t *engine, communicator *ranks)
 
 static engine_status explain_memory(const engine_t *engine, engine_status status)
 {
-    if (engine->gpu && engine->gpu->ran_out)
-        return explain_gpu_memory(engine, status);
+    if (gpu_ran_out(engine, status))
+        return refuse_for_gpu_memory(engine);
     if (status != ENGINE_ERROR_MEMORY)
         return status;
-    return FAIL(status, "this rank needs %lld bytes (%.1f GiB) of host memory: %s",
-                (long long)plan_host_bytes(&engine->plan), size_in_gibibytes(plan_host_bytes(&engine->plan)),
-                engine_last_error());
+    return FAIL(status, "this rank needs %lld bytes (%s) of host memory: %s", (long long)plan_host_bytes(&engine->plan),
+                size_describe(plan_host_bytes(&engine->plan)).text, engine_last_error());
 }
 
 /* Collective. What NCCL takes is no longer free. */

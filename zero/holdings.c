@@ -2,7 +2,7 @@
 
 #include "internal/clock.h"
 #include "internal/error.h"
-#include "internal/sizes.h"
+#include "internal/size_text.h"
 
 engine_status holdings_pin(const holdings *held, const device_memory *memory)
 {
@@ -12,9 +12,9 @@ engine_status holdings_pin(const holdings *held, const device_memory *memory)
     if (status == ENGINE_OK)
         return status;
     return FAIL(status,
-                "offload needs %lld bytes (%.1f GiB) of pinned host memory, and %s; with "
+                "offload needs %lld bytes (%s) of pinned host memory, and %s; with "
                 "zero_optimization.offload_optimizer.pin_memory = false it needs %d, but copies more slowly",
-                (long long)plan_pinned_bytes(plan), size_in_gibibytes(plan_pinned_bytes(plan)), engine_last_error(),
+                (long long)plan_pinned_bytes(plan), size_describe(plan_pinned_bytes(plan)).text, engine_last_error(),
                 GPU_BOUNCE_BYTES);
 }
 

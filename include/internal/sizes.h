@@ -26,9 +26,4 @@ static inline int64_t size_round_up(int64_t size, int64_t unit)
     return size_divide_up(size, unit) * unit;
 }
 
-static inline double size_in_gibibytes(int64_t bytes)
-{
-    return (double)bytes / (1 << 30);
-}
-
 #endif

@@ -140,6 +140,21 @@ START_TEST(advice_narrows_the_state_only_as_far_as_it_must)
 }
 END_TEST
 
+START_TEST(a_refusal_gives_small_sizes_in_small_units)
+{
+    partition layout;
+    assert_ok(partition_create(&(tensor_size){.element_count = 1 << 20}, 1, 1, &layout));
+    zero_plan plan = plan_make(
+        &layout, &(zero_settings){.weight_dtype = ENGINE_FP32, .gradient_dtype = ENGINE_FP32, .rule = RULE_SGD});
+    /* A weight and a gradient, and 0.75 MiB for engine_read. */
+    assert_fails(advice_on_host_memory(&layout, &plan, (memory_room){1536, 1, false}), ENGINE_ERROR_MEMORY,
+                 "9175040 bytes (8.8 MiB) of host memory on each of 1 rank, and 1.5 KiB is free");
+    assert_fails(advice_on_host_memory(&layout, &plan, (memory_room){0, 1, false}), ENGINE_ERROR_MEMORY,
+                 "and 0 bytes is free");
+    partition_destroy(&layout);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("plan");
@@ -149,6 +164,7 @@ Suite *test_suite(void)
         tcase_add_test(tests, bad_arguments_are_named);
         tcase_add_test(tests, a_shorter_struct_gets_only_its_own_fields);
         tcase_add_loop_test(tests, advice_narrows_the_state_only_as_far_as_it_must, 0, 4);
+        tcase_add_test(tests, a_refusal_gives_small_sizes_in_small_units);
     }
     return suite;
 }
