@@ -44,7 +44,7 @@ static void name_the_flag(json_t *report)
 static void print_settings(const json_t *report)
 {
     long long ranks = report_integer(report, "ranks");
-    printf("Settings, for %lld rank%s:\n", ranks, ranks == 1 ? "" : "s");
+    printf("Settings, for %lld rank%s:\n", ranks, report_plural(ranks, "s"));
     const char *key;
     json_t *setting;
     json_object_foreach (json_object_get(report, "settings"), key, setting) {

@@ -65,7 +65,8 @@ static void print_tensors(const json_t *tensors)
         printf("%s%s\n", json_is_true(json_object_get(tensor, "frozen")) ? ", frozen" : "",
                json_is_false(json_object_get(tensor, "saved")) ? ", left out" : "");
     }
-    printf("\n%zu tensor%s, %.0f elements.", index, index == 1 ? "" : "s", element_count);
+    printf("\n%zu tensor%s, %.0f element%s.", index, report_plural((long long)index, "s"), element_count,
+           element_count == 1 ? "" : "s");
 }
 
 static void print_report(const json_t *report)

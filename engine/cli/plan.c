@@ -83,8 +83,21 @@ static int describe_job(const cli_arguments *arguments, planned_job *job)
     return EXIT_SUCCESS;
 }
 
+static bool is_same_file(const char *path, const char *other)
+{
+    struct stat facts, others;
+    return stat(path, &facts) == 0 && stat(other, &others) == 0 && facts.st_dev == others.st_dev &&
+           facts.st_ino == others.st_ino;
+}
+
 static int read_files(planning *plan, char *const *paths, int count)
 {
+    for (int later = 1; later < count; later++)
+        for (int earlier = 0; earlier < later; earlier++)
+            if (is_same_file(paths[earlier], paths[later]))
+                return refuse(EXIT_USAGE, "%s and %s are the same file; give each file once", paths[earlier],
+                              paths[later]);
+
     stored_model stored = {.model = &plan->model, .blocks = json_object()};
     int read = 0;
     while (read < count && stored_model_add_file(&stored, paths[read]))
@@ -121,8 +134,9 @@ static int find_model(planning *plan, const cli_arguments *arguments)
         return refuse(EXIT_USAGE, "give one model: --parameters COUNT, a name, or safetensors files; see --help");
     if (arguments->parameters) {
         job_require_memory(model_of_count(arguments->parameters, model));
-        note(plan->assumptions, "a transformer's proportions: %lld layers of width %lld, and a vocabulary of %lld",
-             (long long)model->layer_count, (long long)model->width, (long long)model->vocabulary);
+        note(plan->assumptions, "a transformer's proportions: %lld layer%s of width %lld, and a vocabulary of %lld",
+             (long long)model->layer_count, report_plural(model->layer_count, "s"), (long long)model->width,
+             (long long)model->vocabulary);
         return EXIT_SUCCESS;
     }
     char *const *names = arguments->model ? &arguments->model : arguments->rest;

@@ -32,11 +32,6 @@ static short_text count_at(const json_t *object, const char *key)
     return in_units(report_integer(object, key), units, "%.3g%s");
 }
 
-static const char *plural(long long count, const char *ending)
-{
-    return count == 1 ? "" : ending;
-}
-
 static bool is_on_gpu(const json_t *report)
 {
     return strcmp(report_text(report, "device"), "cuda") == 0;
@@ -45,10 +40,11 @@ static bool is_on_gpu(const json_t *report)
 static void print_heading(const json_t *report)
 {
     long long ranks = report_integer(report, "ranks"), steps = report_integer(report, "accumulation_steps");
-    printf("%lld parameters on %lld %s rank%s: %s, %s, stage %lld, %lld micro-batch%s a step.\n\n",
-           report_integer(report, "parameters"), ranks, is_on_gpu(report) ? "GPU" : "CPU", plural(ranks, "s"),
+    long long parameters = report_integer(report, "parameters");
+    printf("%lld parameter%s on %lld %s rank%s: %s, %s, stage %lld, %lld micro-batch%s a step.\n\n", parameters,
+           report_plural(parameters, "s"), ranks, is_on_gpu(report) ? "GPU" : "CPU", report_plural(ranks, "s"),
            report_text(report, "precision"), report_text(report, "optimizer"), report_integer(report, "stage"), steps,
-           plural(steps, "es"));
+           report_plural(steps, "es"));
 }
 
 static void print_sizes(const json_t *report, const json_t *sizes)
@@ -111,7 +107,7 @@ static void print_verdict(const json_t *report)
         printf(" %s on each GPU%s", size_at(limits, "device_bytes").text, limits_host ? " and" : "");
     if (limits_host)
         printf(" %s of host memory for each rank (%lld rank%s a machine)", size_at(limits, "host_bytes").text,
-               neighbours, plural(neighbours, "s"));
+               neighbours, report_plural(neighbours, "s"));
     puts(".");
 }
 

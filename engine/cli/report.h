@@ -8,6 +8,12 @@
 const char *report_text(const json_t *object, const char *key);
 long long report_integer(const json_t *object, const char *key);
 
+/* `ending`, unless there is just one. */
+static inline const char *report_plural(long long count, const char *ending)
+{
+    return count == 1 ? "" : ending;
+}
+
 /* Frees the text. NULL if there is none. */
 json_t *report_parse(char *text);
 void report_print_json(const json_t *report);

@@ -48,6 +48,21 @@ static int64_t count_elements(const json_t *shape)
     return (int64_t)count;
 }
 
+/* Such a file is safetensors too, but it holds pieces of the state under names that end in their field and offset. */
+static bool is_rank_file(const json_t *tensors)
+{
+    size_t index, piece_count = 0;
+    const json_t *tensor;
+    json_array_foreach (tensors, index, tensor) {
+        const char *name = report_text(tensor, "name");
+        if (fnmatch("*/@(master|moment1|moment2|lagging)/+([0-9])", name, FNM_EXTMATCH) == 0)
+            piece_count++;
+        else if (strcmp(name, "host_state") != 0)
+            return false;
+    }
+    return piece_count > 0;
+}
+
 static void add_tensors(stored_model *stored, const json_t *tensors)
 {
     size_t index;
@@ -70,6 +85,9 @@ bool stored_model_add_file(stored_model *stored, const char *path)
         stored->model->problem = status == ENGINE_OK ? "out of memory" : engine_last_error();
     else if (strcmp(report_text(report, "kind"), "weights") != 0)
         stored->model->problem = "this is a checkpoint; zero-engine export makes a safetensors file of it";
+    else if (is_rank_file(json_object_get(report, "tensors")))
+        stored->model->problem =
+            "this is one rank's part of a checkpoint; zero-engine export makes a model's file of the whole checkpoint";
     else
         add_tensors(stored, json_object_get(report, "tensors"));
     json_decref(report);

@@ -1,6 +1,6 @@
 /* Starts a real engine on a probe tensor, and reports what the system made of it. */
 #include "commands.h"
-#include "overrides.h"
+#include "report.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -48,8 +48,8 @@ static bool print_rank(FILE *report, engine_t *engine)
     fprintf(report,
             "rank %d of %d (%d of %d on its machine): %d worker%s, instruction set %s, %d NUMA node%s, numa %s\n",
             state.rank, state.world_size, placement.local_rank, placement.local_size, placement.worker_count,
-            placement.worker_count == 1 ? "" : "s", placement.instruction_set, placement.node_count,
-            placement.node_count == 1 ? "" : "s", placement.numa_policy);
+            report_plural(placement.worker_count, "s"), placement.instruction_set, placement.node_count,
+            report_plural(placement.node_count, "s"), placement.numa_policy);
     fputs("  worker  core  cpus      node  pinned      state  huge pages  pages\n", report);
     for (int i = 0; i < placement.worker_count; i++) {
         engine_worker worker = {.size = sizeof worker};
@@ -79,10 +79,9 @@ static int report_topology(const cli_arguments *arguments)
     engine_t *engine;
     bool done = engine_initialize(&options, &engine) == ENGINE_OK && print_rank(stdout, engine);
     fflush(stdout);
-    if (!done)
-        fprintf(stderr, "zero-engine: %s\n", overrides_reword(engine_last_error()).text);
+    int status = done ? EXIT_SUCCESS : report_failure();
     engine_destroy(engine);
-    return done ? EXIT_SUCCESS : EXIT_FAILURE;
+    return status;
 }
 
 const cli_command command_topology = {"topology", "show ranks, workers, cores, NUMA nodes and where the pages lie",

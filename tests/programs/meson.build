@@ -22,4 +22,6 @@ endforeach
 
 test('plan-command',
   executable('test_plan', 'test_plan.c', '../support/command.c', dependencies: [main_dep, models_dep, jansson_dep]),
-  env: {'ZERO_ENGINE': zero_engine_program.full_path()}, depends: zero_engine_program, suite: 'programs', timeout: 300)
+  env: {'ZERO_ENGINE': zero_engine_program.full_path(),
+    'CHECKPOINT': meson.current_source_dir() / '../checkpoint/version-1/checkpoint-000001'},
+  depends: zero_engine_program, suite: 'programs', timeout: 300)

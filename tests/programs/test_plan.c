@@ -184,11 +184,13 @@ static void write_safetensors(char *path)
 
 START_TEST(a_file_gives_its_parameters_with_a_block_for_each_layer)
 {
-    char path[] = "/tmp/plan-1-of-2-XXXXXX";
+    char path[] = "/tmp/plan-1-of-2-XXXXXX", second[] = "/tmp/plan-2-of-2-XXXXXX";
     write_safetensors(path);
-    json_t *report = plan_json("%s" ACCUMULATING, path), *shards = plan_json("%s %s", path, path);
+    write_safetensors(second);
+    json_t *report = plan_json("%s" ACCUMULATING, path), *shards = plan_json("%s %s", path, second);
     command_result text = command_succeed(PLAN "--model %s", path);
     unlink(path);
+    unlink(second);
     ck_assert_int_eq(integer_at(report, "parameters"), 2560);
     /* Block 0, and twice the encoder's layer 1. */
     ck_assert_int_eq(purpose_bytes(report, "block_buffers", "host_bytes"), 4LL * (1024 + 2 * 768));
@@ -281,6 +283,9 @@ START_TEST(the_text_gives_the_verdict_and_flags_to_copy)
     assert_contains(result.output, "1.48e12 " STAGE(2) "\n");
     result = command_succeed(PLAN "gpt2 --host-memory 80");
     assert_contains(result.output, "No change of settings makes it fit.\nNo model is small enough.");
+    result = command_succeed(PLAN "--parameters 1");
+    assert_contains(result.output, "1 parameter on 1 CPU rank:");
+    assert_contains(result.output, "1 layer of width");
 }
 END_TEST
 
@@ -309,6 +314,9 @@ START_TEST(bad_input_is_named)
         {"gpt2 --config /dev/null", 1, "not a regular file"},
         {"gpt5", 1, "neither a file nor a named model: gpt2 "},
         {"\"$ZERO_ENGINE\"", 1, "safetensors"},
+        {"\"$CHECKPOINT\"/rank-00000.safetensors", 1, "one rank's part of a checkpoint"},
+        {"\"$CHECKPOINT\"/rank-00001.safetensors", 1, "one rank's part of a checkpoint"},
+        {"\"$CHECKPOINT\"/rank-00000.safetensors \"$CHECKPOINT\"/./rank-00000.safetensors", 2, "are the same file"},
     };
     for (size_t i = 0; i < LENGTH_OF(cases); i++) {
         command_result result = command_run(PLAN "%s 2>&1", cases[i].arguments);
