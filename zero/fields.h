@@ -20,6 +20,12 @@ typedef struct {
 engine_status fields_create(const holdings *held, fields *access);
 void fields_destroy(fields *access);
 
+static inline element_range fields_flat_elements(const fields *access, field_range range)
+{
+    int64_t begin = access->held->means.layout->tensors[range.tensor].elements.begin + range.first;
+    return (element_range){begin, begin + range.count};
+}
+
 /* Collective. The reduced gradient comes as the plain sum. */
 engine_status fields_read(fields *access, field_range range, float *values);
 
@@ -31,7 +37,9 @@ engine_status fields_write(fields *access, field_range range, const float *value
 /* Before weights are written: waits until the host's work no longer reads them. */
 engine_status fields_await_host(fields *access);
 
-/* The weights that the host reads, whatever the field. */
+/* The weights that the host reads, whatever the field. Where the ranks hold them in common, several store the same
+ * elements in any order, and their owner once more with its master. That is sound only because a weight rounds to the
+ * same bits with a master as without one. */
 engine_status fields_move_weights(fields *access, field_range range, float *values, copy_direction direction);
 
 /* Those of the elements whose state this rank holds. */

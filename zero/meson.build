@@ -3,6 +3,7 @@ library_sources += files(
   'communicator.c',
   'communicator_self.c',
   'fields.c',
+  'fields_local.c',
   'gradients.c',
   'holdings.c',
   'job_queue.c',

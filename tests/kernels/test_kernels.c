@@ -219,6 +219,23 @@ START_TEST(a_bf16_weight_and_its_remainder_hold_any_master_exactly)
 }
 END_TEST
 
+/* Ranks that hold the weights in common store them both ways, in any order. */
+START_TEST(a_weight_rounds_to_the_same_bits_with_and_without_a_master)
+{
+    static const uint32_t low_halves[] = {0, 1, 0x0FFF, 0x1000, 0x1001, 0x3000, 0x7FFF, 0x8000, 0x8001, 0xFFFF};
+    engine_dtype dtype = _i ? ENGINE_FP16 : ENGINE_BF16;
+    for (uint32_t high = 0; high <= 0xFFFF; high++)
+        for (size_t i = 0; i < LENGTH_OF(low_halves); i++) {
+            float master = float_of(high << 16 | low_halves[i]), whole;
+            uint16_t with, without, remainder;
+            void *extra = dtype == ENGINE_FP16 ? (void *)&whole : (void *)&remainder;
+            convert_write_master(&(weight_span){weight_format_of(dtype, true), &with, extra}, 1, &master);
+            convert_write_master(&(weight_span){weight_format_of(dtype, false), &without, NULL}, 1, &master);
+            assert_quietly(with == without, "%#x rounds to %#x and to %#x", bits_of(master), with, without);
+        }
+}
+END_TEST
+
 static uint16_t stored_as_fp16(float value)
 {
     uint16_t weight;
@@ -453,6 +470,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, every_update_gives_the_scalar_bits, 0, 3 * CASE_COUNT);
     tcase_add_loop_test(tests, scalar_update_matches_a_double_precision_loop, 0, 3 * CASE_COUNT);
     tcase_add_test(tests, a_bf16_weight_and_its_remainder_hold_any_master_exactly);
+    tcase_add_loop_test(tests, a_weight_rounds_to_the_same_bits_with_and_without_a_master, 0, 2);
     tcase_add_test(tests, every_fp16_is_read_exactly_and_rounded_to_nearest_even);
     tcase_add_loop_test(tests, stochastic_rounding_is_right_on_average_and_keeps_exact_values, 0, 5);
     tcase_add_test(tests, a_denormal_moment_becomes_zero);
