@@ -1,9 +1,10 @@
 library_sources += files(
   'directory.c',
+  'export.c',
+  'inspect.c',
   'load.c',
   'manifest_read.c',
   'manifest_write.c',
-  'offline.c',
   'reader.c',
   'save.c',
   'saver.c',

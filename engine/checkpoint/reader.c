@@ -22,6 +22,14 @@ engine_status reader_open(const char *directory, const entry_name *name, checkpo
     return ALLOCATE(reader->values, FILE_CHUNK_ELEMENTS);
 }
 
+engine_status reader_open_latest(const char *directory, checkpoint_reader *reader)
+{
+    entry_name name;
+    *reader = (checkpoint_reader){0};
+    TRY(directory_find_latest(directory, &name));
+    return reader_open(directory, &name, reader);
+}
+
 void reader_close(checkpoint_reader *reader)
 {
     file_close(&reader->file);

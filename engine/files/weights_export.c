@@ -15,7 +15,7 @@ typedef struct {
 
 static bool is_exported(const export_work *work, size_t tensor)
 {
-    return !(work->flags & ENGINE_TRAINABLE_ONLY && work->params->sizes[tensor].frozen);
+    return weights_file_includes(work->flags, work->params->sizes[tensor].frozen);
 }
 
 static engine_status begin(export_work *work, const char *path, engine_dtype dtype)

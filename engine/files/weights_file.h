@@ -20,6 +20,12 @@ enum { FILE_CHUNK_ELEMENTS = 1 << 16 };
 
 engine_status weights_file_check_dtype(engine_dtype dtype, const char *call);
 
+/* Whether an export with these flags has such a tensor. */
+static inline bool weights_file_includes(uint32_t flags, bool is_frozen)
+{
+    return !(flags & ENGINE_TRAINABLE_ONLY && is_frozen);
+}
+
 /* How many finite values become infinite in `dtype`, where that is fp16. */
 int64_t weights_file_count_overflows(const float *values, int64_t count, engine_dtype dtype);
 void weights_file_warn_of_overflows(const char *path, int64_t overflows, const char *verb);

@@ -1,20 +1,11 @@
-/* The calls that read files with no engine. */
+/* engine_inspect: a checkpoint or a file of weights, described as JSON. */
 #include "engine/checkpoint/reader.h"
 #include "engine/config/plain_locale.h"
-#include "engine/files/shape.h"
-#include "engine/files/weights_file.h"
+#include "engine/files/safetensors.h"
 #include "engine/options.h"
 #include "engine/safe_json.h"
 
 #include <sys/stat.h>
-
-static engine_status open_checkpoint(const char *directory, checkpoint_reader *reader)
-{
-    entry_name name;
-    *reader = (checkpoint_reader){0};
-    TRY(directory_find_latest(directory, &name));
-    return reader_open(directory, &name, reader);
-}
 
 static engine_status report_status(int problem)
 {
@@ -47,7 +38,7 @@ static engine_status describe_checkpoint(const checkpoint_reader *reader, bool i
 static engine_status inspect_checkpoint(const char *directory, bool verifies, json_t **report)
 {
     checkpoint_reader reader;
-    engine_status status = open_checkpoint(directory, &reader);
+    engine_status status = reader_open_latest(directory, &reader);
     if (status == ENGINE_OK && verifies)
         status = reader_verify_all(&reader);
     if (status == ENGINE_OK)
@@ -104,52 +95,5 @@ engine_status engine_inspect(const char *path, uint32_t flags, char **report)
     if (status == ENGINE_OK)
         status = print_report(description, report);
     json_decref(description);
-    return status;
-}
-
-static bool is_exported(const saved_tensor *tensor, uint32_t flags)
-{
-    return tensor->is_saved && !(flags & ENGINE_TRAINABLE_ONLY && tensor->is_frozen);
-}
-
-static engine_status append_values(void *weights, const saved_piece *piece, int64_t first, int64_t count, float *values)
-{
-    (void)piece, (void)first;
-    return weights_file_append(weights, values, count);
-}
-
-static engine_status export_masters(checkpoint_reader *reader, weights_file *weights, uint32_t flags)
-{
-    const manifest *contents = &reader->contents;
-    /* The files' sizes bound the tensors', so that no sum of those can overflow. */
-    for (size_t file = 0; file < contents->file_count; file++)
-        TRY(reader_verify_header(reader, file));
-    for (const saved_tensor *tensor = contents->tensors; tensor < contents->tensors + contents->tensor_count; tensor++)
-        if (is_exported(tensor, flags))
-            weights_file_declare(weights, tensor->name, shape_of_json(tensor->shape).text, tensor->element_count);
-    if (!(flags & ENGINE_TRAINABLE_ONLY))
-        reader_note_left_out(reader, "the export lacks them too");
-    TRY(weights_file_begin(weights));
-    for (const saved_piece *piece = contents->pieces; piece < contents->pieces + contents->piece_count; piece++)
-        if (piece->field == SAVED_MASTER && is_exported(&contents->tensors[piece->tensor], flags))
-            TRY(reader_read_piece(reader, piece, append_values, weights));
-    return weights_file_finish(weights);
-}
-
-engine_status engine_export_checkpoint(const char *directory, const char *path, engine_dtype dtype, uint32_t flags)
-{
-    TRY(options_check_file_call(directory, flags, ENGINE_TRAINABLE_ONLY, __func__));
-    TRY(options_check_file_call(path, 0, 0, __func__));
-    TRY(weights_file_check_dtype(dtype, __func__));
-    TRY(directory_check_export_path(path));
-    checkpoint_reader reader;
-    weights_file weights = {0};
-    engine_status status = open_checkpoint(directory, &reader);
-    if (status == ENGINE_OK)
-        status = weights_file_create(path, dtype, &weights);
-    if (status == ENGINE_OK)
-        status = export_masters(&reader, &weights, flags);
-    weights_file_destroy(&weights);
-    reader_close(&reader);
     return status;
 }
