@@ -12,6 +12,7 @@
 #include "internal/size_text.h"
 
 #include <stdio.h>
+#include <string.h>
 
 static engine_status check_groups(const engine_t *engine, bool quiet)
 {
@@ -45,25 +46,33 @@ static engine_status open_gpu(engine_t *engine, void *stream)
     return gpu_ran_out(engine, status) ? refuse_for_gpu_memory(engine) : status;
 }
 
+/* The description comes with the config's lines, which checkpoints keep, and gains the rest that ranks must share. */
+static engine_status describe(engine_t *engine, const engine_options *options, text_buffer *description)
+{
+    TRY(text_buffer_status(description));
+    engine->settings = strdup(description->bytes);
+    TRY(allocation_status(engine->settings, "the config's description"));
+    text_buffer_add(description,
+                    "weights of engine_dtype %d, by options.dtypes\noptions.flags = %u\noptions.device = %d\n",
+                    (int)engine->config.dtype, options->flags, (int)options->device);
+    text_buffer_add(description, "zero_engine.timeline %s\n", *engine->config.timeline.text ? "set" : "not set");
+    description_add_params(description, &engine->params);
+    return text_buffer_status(description);
+}
+
 /* Everything that a rank can get wrong alone, before any thread starts or any tensor is allocated. */
-static engine_status prepare(const engine_options *hosts, communicator *ranks, rank_description *description,
+static engine_status prepare(const engine_options *hosts, communicator *ranks, text_buffer *description,
                              engine_t **result)
 {
-    TRY(description_create(description));
     TRY(ALLOCATE(*result, 1));
     engine_t *engine = *result;
     engine_options options;
     TRY(options_read(hosts, &options));
     engine->flags = options.flags;
-    config_request request = {.world_size = ranks->size, .quiet = ranks->rank != 0, .description = description->lines};
+    config_request request = {.world_size = ranks->size, .quiet = ranks->rank != 0, .description = description};
     TRY(planning_run(&options, request, &engine->params, &engine->config, &engine->layout, &engine->plan));
-    TRY(description_copy(description, &engine->settings));
     ranks->timeout_seconds = engine->config.timeout_seconds;
-    fprintf(description->lines,
-            "weights of engine_dtype %d, by options.dtypes\noptions.flags = %u\noptions.device = %d\n",
-            (int)engine->config.dtype, options.flags, (int)options.device);
-    fprintf(description->lines, "zero_engine.timeline %s\n", *engine->config.timeline.text ? "set" : "not set");
-    description_add_params(description, &engine->params);
+    TRY(describe(engine, &options, description));
     TRY(optimizer_create(&engine->config, &engine->params, &engine->optimizer));
     TRY(check_groups(engine, request.quiet));
     engine->scaler = loss_scale_start(&engine->config.loss_scale, engine->config.dtype);
@@ -160,14 +169,14 @@ static void settle_before_shutdown(engine_t *engine, communicator *ranks)
 engine_status instance_create(const engine_options *options, communicator *ranks, engine_t **result)
 {
     engine_t *engine = NULL;
-    rank_description description;
+    text_buffer description = {0};
     int hosts_rounding = rounding_to_nearest();
     engine_status prepared = prepare(options, ranks, &description, &engine),
                   agreed = communicator_agree(ranks, prepared);
     engine_status status = prepared != ENGINE_OK ? prepared : agreed;
     if (status == ENGINE_OK)
         status = description_compare(&description, ranks);
-    description_destroy(&description);
+    text_buffer_destroy(&description);
     if (status == ENGINE_OK)
         status = start(engine, ranks);
     fesetround(hosts_rounding);

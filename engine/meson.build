@@ -2,6 +2,7 @@ subdir('checkpoint')
 subdir('config')
 subdir('files')
 subdir('sampler')
+subdir('text')
 subdir('world')
 
 library_sources += files(
@@ -24,12 +25,9 @@ library_sources += files(
   'query.c',
   'read_write.c',
   'roll_call.c',
-  'safe_json.c',
-  'safe_json_parser.c',
   'schedule.c',
   'sized.c',
   'step.c',
-  'text_stream.c',
   'timeline_file.c',
 )
 

@@ -1,7 +1,7 @@
 #include "engine/params.h"
 
-#include "engine/config/encoding.h"
 #include "engine/sized.h"
+#include "engine/text/encoding.h"
 #include "internal/allocate.h"
 
 #include <string.h>

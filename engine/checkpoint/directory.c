@@ -1,7 +1,7 @@
 #include "engine/checkpoint/directory.h"
 
 #include "engine/checkpoint/manifest.h"
-#include "engine/config/encoding.h"
+#include "engine/text/encoding.h"
 #include "internal/allocate.h"
 #include "internal/log.h"
 #include "internal/sizes.h"

@@ -1,9 +1,9 @@
 /* engine_inspect: a checkpoint or a file of weights, described as JSON. */
 #include "engine/checkpoint/reader.h"
-#include "engine/config/plain_locale.h"
 #include "engine/files/safetensors.h"
 #include "engine/options.h"
-#include "engine/safe_json.h"
+#include "engine/text/plain_locale.h"
+#include "engine/text/safe_json.h"
 
 #include <sys/stat.h>
 

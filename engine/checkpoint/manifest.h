@@ -3,9 +3,9 @@
 #define ENGINE_CHECKPOINT_MANIFEST_H
 
 #include "engine/files/file.h"
-#include "engine/files/json_text.h"
 #include "engine/loss_scale.h"
 #include "engine/params.h"
+#include "engine/text/json_text.h"
 
 #include <jansson.h>
 
@@ -65,7 +65,7 @@ typedef struct {
     bool leaves_out_frozen;
 } manifest_head;
 
-void manifest_add_head(json_text *text, const manifest_head *head);
+void manifest_add_head(text_buffer *text, const manifest_head *head);
 
 typedef struct {
     const char *name;
@@ -74,8 +74,8 @@ typedef struct {
     size_t piece_count;
 } file_record;
 
-void manifest_add_file(json_text *text, const param_table *params, const file_record *file);
-engine_status manifest_add_end(json_text *text, file_extent host_state);
+void manifest_add_file(text_buffer *text, const param_table *params, const file_record *file);
+engine_status manifest_add_end(text_buffer *text, file_extent host_state);
 
 /* ---- Reading ---- */
 

@@ -11,15 +11,15 @@ engine_status save_create(const save_request *request, fields *access, checkpoin
     TRY(path_make_absolute(request->directory, &save->directory));
     if (access->held->means.ranks->rank == 0)
         manifest_add_head(&save->manifest, &request->head);
-    TRY(json_text_status(&save->manifest));
+    TRY(text_buffer_status(&save->manifest));
     return share_create(&request->head, access, request->host_state, request->host_bytes, &save->share);
 }
 
 void save_destroy(checkpoint_save *save)
 {
     share_destroy(&save->share);
-    json_text_destroy(&save->manifest);
-    json_text_destroy(&save->record);
+    text_buffer_destroy(&save->manifest);
+    text_buffer_destroy(&save->record);
     free(save->records);
     save->records = NULL;
 }
@@ -45,7 +45,7 @@ static engine_status gather_records(checkpoint_save *save, communicator *ranks)
     memcpy(save->records + ranks->rank * stride, save->record.bytes, save->record.length);
     TRY(communicator_share(ranks, save->records, stride));
     for (int rank = 0; rank < ranks->size && ranks->rank == 0; rank++)
-        json_text_add(&save->manifest, "%s%s", rank ? "," : "", save->records + rank * stride);
+        text_buffer_add(&save->manifest, "%s%s", rank ? "," : "", save->records + rank * stride);
     return ENGINE_OK;
 }
 

@@ -91,7 +91,7 @@ engine_status share_create(const manifest_head *head, fields *access, const void
 void share_destroy(rank_share *share)
 {
     XXH3_freeState(share->hash);
-    json_text_destroy(&share->header.text);
+    text_buffer_destroy(&share->header.text);
     free(share->stored);
     free(share->values);
     free(share->pieces);
@@ -149,7 +149,7 @@ static engine_status write_file(rank_share *share, const char *path, open_file *
     return file_finish(file);
 }
 
-engine_status share_write(rank_share *share, const char *folder, const char *name, json_text *record)
+engine_status share_write(rank_share *share, const char *folder, const char *name, text_buffer *record)
 {
     file_path path;
     open_file file;
@@ -158,9 +158,9 @@ engine_status share_write(rank_share *share, const char *folder, const char *nam
     file_close(&file);
     TRY(status);
 
-    const json_text *header = &share->header.text;
+    const text_buffer *header = &share->header.text;
     file_extent header_place = {.bytes = (int64_t)header->length,
                                 .checksum = XXH3_64bits(header->bytes, header->length)};
     manifest_add_file(record, share->params, &(file_record){name, header_place, share->pieces, share->piece_count});
-    return json_text_status(record);
+    return text_buffer_status(record);
 }

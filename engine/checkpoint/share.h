@@ -32,6 +32,6 @@ void share_destroy(rank_share *share);
 engine_status share_take_snapshot(rank_share *share, char *memory);
 
 /* Writes the file to the disk, and adds its entry for the manifest to `record`. */
-engine_status share_write(rank_share *share, const char *folder, const char *name, json_text *record);
+engine_status share_write(rank_share *share, const char *folder, const char *name, text_buffer *record);
 
 #endif

@@ -1,12 +1,12 @@
 #include "engine/config/config.h"
 
 #include "engine/config/open_values.h"
-#include "engine/config/plain_locale.h"
 #include "engine/config/reading.h"
 #include "engine/config/resolve.h"
 #include "engine/config/settings.h"
 #include "engine/config/values.h"
-#include "engine/safe_json.h"
+#include "engine/text/plain_locale.h"
+#include "engine/text/safe_json.h"
 #include "internal/log.h"
 
 #include <stdarg.h>
@@ -31,7 +31,7 @@ static char *print_exactly(const json_t *value)
     return text;
 }
 
-static engine_status describe(const config_settings *settings, FILE *description)
+static engine_status describe(const config_settings *settings, text_buffer *description)
 {
     for (const config_key *key = config_keys; key < config_keys + config_key_count; key++) {
         if (key->role != KEY_HONOURED || key->type == VALUE_SECTION || key->is_per_rank ||
@@ -41,7 +41,7 @@ static engine_status describe(const config_settings *settings, FILE *description
         char *text = print_exactly(value);
         json_decref(value);
         TRY(allocation_status(text, "the config's description"));
-        fprintf(description, "%s = %s\n", key->path, text);
+        text_buffer_add(description, "%s = %s\n", key->path, text);
         free(text);
     }
     return ENGINE_OK;

@@ -2,11 +2,10 @@
 #ifndef ENGINE_CONFIG_CONFIG_H
 #define ENGINE_CONFIG_CONFIG_H
 
+#include "engine/text/buffer.h"
 #include "kernels/spans.h"
 #include "offload/numa_policy.h"
 #include "zero-engine/engine.h"
-
-#include <stdio.h>
 
 typedef struct {
     char text[1024];
@@ -118,13 +117,13 @@ typedef struct {
 } engine_config;
 
 typedef struct {
-    const char *path;     /* or NULL */
-    const char *json;     /* merged over the file, or NULL */
-    uint32_t host_dtypes; /* never 0 */
-    int world_size;       /* 0: not known */
-    bool quiet;           /* log nothing: another rank does */
-    FILE *description;    /* or NULL; gets a line for each setting that all ranks must share */
-    bool host_is_absent;  /* what only the host can give is listed, and no error */
+    const char *path;         /* or NULL */
+    const char *json;         /* merged over the file, or NULL */
+    uint32_t host_dtypes;     /* never 0 */
+    int world_size;           /* 0: not known */
+    bool quiet;               /* log nothing: another rank does */
+    text_buffer *description; /* or NULL; gets a line for each setting that all ranks must share */
+    bool host_is_absent;      /* what only the host can give is listed, and no error */
 } config_request;
 
 engine_status config_load(const config_request *request, engine_config *config);

@@ -1,9 +1,9 @@
 #include "engine/config/document.h"
 
-#include "engine/config/encoding.h"
 #include "engine/config/text.h"
 #include "engine/config/values.h"
-#include "engine/safe_json.h"
+#include "engine/text/encoding.h"
+#include "engine/text/safe_json.h"
 #include "internal/allocate.h"
 
 #include <stdarg.h>

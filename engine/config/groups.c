@@ -1,8 +1,8 @@
 #include "engine/config/groups.h"
 
-#include "engine/config/encoding.h"
 #include "engine/config/values.h"
-#include "engine/safe_json.h"
+#include "engine/text/encoding.h"
+#include "engine/text/safe_json.h"
 #include "internal/error.h"
 
 #include <stdio.h>

@@ -2,7 +2,6 @@ library_sources += files(
   'batch.c',
   'config.c',
   'document.c',
-  'encoding.c',
   'findings.c',
   'groups.c',
   'keys.c',

@@ -1,10 +1,10 @@
 /* engine_check_config: a reading, as JSON. */
-#include "engine/config/encoding.h"
-#include "engine/config/plain_locale.h"
 #include "engine/config/reading.h"
 #include "engine/config/settings.h"
 #include "engine/config/values.h"
-#include "engine/safe_json.h"
+#include "engine/text/encoding.h"
+#include "engine/text/plain_locale.h"
+#include "engine/text/safe_json.h"
 #include "internal/allocate.h"
 #include "internal/sizes.h"
 

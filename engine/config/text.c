@@ -1,6 +1,6 @@
 #include "engine/config/text.h"
 
-#include "engine/config/encoding.h"
+#include "engine/text/encoding.h"
 #include "internal/allocate.h"
 #include "internal/sizes.h"
 

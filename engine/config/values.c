@@ -1,7 +1,7 @@
 #include "engine/config/values.h"
 
 #include "engine/config/groups.h"
-#include "engine/safe_json.h"
+#include "engine/text/safe_json.h"
 #include "internal/error.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "engine/files/json_values.h"
 
-#include "engine/config/encoding.h"
-#include "engine/safe_json.h"
+#include "engine/text/encoding.h"
+#include "engine/text/safe_json.h"
 #include "internal/error.h"
 
 #include <math.h>

@@ -1,6 +1,5 @@
 library_sources += files(
   'file.c',
-  'json_text.c',
   'json_values.c',
   'safetensors.c',
   'shape.c',

@@ -164,17 +164,17 @@ safetensors_entry safetensors_find(const safetensors_file *weights, const char *
 static void begin_header(safetensors_header *header)
 {
     if (header->text.length == 0)
-        json_text_add(&header->text, "%*s{\"%s\":{\"format\":\"pt\"}", LENGTH_BYTES, "", metadata_key);
+        text_buffer_add(&header->text, "%*s{\"%s\":{\"format\":\"pt\"}", LENGTH_BYTES, "", metadata_key);
 }
 
 void safetensors_add(safetensors_header *header, const char *name, const char *suffix, const char *dtype,
                      const char *shape, int64_t bytes)
 {
     begin_header(header);
-    json_text_add(&header->text, ",\"");
+    text_buffer_add(&header->text, ",\"");
     json_text_add_escaped(&header->text, name);
-    json_text_add(&header->text, "%s\":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%lld,%lld]}", suffix, dtype,
-                  shape, (long long)header->data_bytes, (long long)header->data_bytes + bytes);
+    text_buffer_add(&header->text, "%s\":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%lld,%lld]}", suffix, dtype,
+                    shape, (long long)header->data_bytes, (long long)header->data_bytes + bytes);
     header->data_bytes += bytes;
 }
 
@@ -182,8 +182,8 @@ engine_status safetensors_finish(safetensors_header *header)
 {
     begin_header(header);
     /* Spaces align the data, as the reference writer does. */
-    json_text_add(&header->text, "}%*s", (int)(LENGTH_BYTES - 1 - header->text.length % LENGTH_BYTES), "");
-    TRY(json_text_status(&header->text));
+    text_buffer_add(&header->text, "}%*s", (int)(LENGTH_BYTES - 1 - header->text.length % LENGTH_BYTES), "");
+    TRY(text_buffer_status(&header->text));
     uint64_t length = header->text.length - LENGTH_BYTES;
     if (length > SAFETENSORS_MOST_HEADER_BYTES)
         return FAIL(ENGINE_ERROR_FILE, "the tensors need a header of %llu bytes; the limit is %d",

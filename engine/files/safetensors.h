@@ -3,7 +3,7 @@
 #define ENGINE_FILES_SAFETENSORS_H
 
 #include "engine/files/file.h"
-#include "engine/files/json_text.h"
+#include "engine/text/json_text.h"
 
 #include <jansson.h>
 
@@ -39,7 +39,7 @@ safetensors_entry safetensors_find(const safetensors_file *weights, const char *
 
 /* All zeros is an empty one. */
 typedef struct {
-    json_text text; /* once finished, all the bytes before the first tensor */
+    text_buffer text; /* once finished, all the bytes before the first tensor */
     int64_t data_bytes;
 } safetensors_header;
 

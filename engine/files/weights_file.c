@@ -112,7 +112,7 @@ void weights_file_destroy(weights_file *weights)
     file_close(&weights->partial);
     if (weights->has_partial)
         unlink(weights->partial.path.text);
-    json_text_destroy(&weights->header.text);
+    text_buffer_destroy(&weights->header.text);
     free(weights->converted);
     *weights = (weights_file){0};
 }

@@ -1,5 +1,5 @@
 /* The library's JSON parser, held against jansson's. */
-#include "engine/safe_json.h"
+#include "engine/text/safe_json.h"
 #include "internal/sizes.h"
 #include "tests/support/suite.h"
 

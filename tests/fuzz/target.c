@@ -1,6 +1,6 @@
 #include "tests/fuzz/target.h"
 
-#include "engine/safe_json.h"
+#include "engine/text/safe_json.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* JSON text to and from jansson's values. When an allocation fails, jansson 2.14's own parser and json_dumps drop bytes
  * in silence or abort, so the library uses these in their place. */
-#ifndef ENGINE_SAFE_JSON_H
-#define ENGINE_SAFE_JSON_H
+#ifndef ENGINE_TEXT_SAFE_JSON_H
+#define ENGINE_TEXT_SAFE_JSON_H
 
 #include <jansson.h>
 

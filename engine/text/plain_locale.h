@@ -1,7 +1,7 @@
 /* The host's locale would change decimal points and letter case, and some make jansson abort. These put the calling
  * thread into the "C" locale and back. */
-#ifndef ENGINE_CONFIG_PLAIN_LOCALE_H
-#define ENGINE_CONFIG_PLAIN_LOCALE_H
+#ifndef ENGINE_TEXT_PLAIN_LOCALE_H
+#define ENGINE_TEXT_PLAIN_LOCALE_H
 
 #include "internal/allocate.h"
 

@@ -1,4 +1,4 @@
-#include "engine/config/encoding.h"
+#include "engine/text/encoding.h"
 
 #include "internal/allocate.h"
 

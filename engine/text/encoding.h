@@ -1,10 +1,11 @@
-/* From the bytes that an editor saved to UTF-8 whose lines end in '\n'. */
-#ifndef ENGINE_CONFIG_ENCODING_H
-#define ENGINE_CONFIG_ENCODING_H
+/* Checking and making UTF-8. */
+#ifndef ENGINE_TEXT_ENCODING_H
+#define ENGINE_TEXT_ENCODING_H
 
 #include "zero-engine/engine.h"
 
-/* `text` ends at its only zero byte, and is freed with free(). `source` names the bytes in messages. */
+/* From the bytes of a config, as an editor saved them, to UTF-8 whose lines end in '\n'. `text` ends at its only zero
+ * byte, and is freed with free(). `source` names the bytes in messages. */
 engine_status encoding_decode(const char *source, const char *bytes, size_t byte_count, char **text);
 
 bool encoding_is_utf8(const char *text);

@@ -1,4 +1,4 @@
-#include "engine/safe_json.h"
+#include "engine/text/safe_json.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
-#include "engine/config/encoding.h"
-#include "engine/config/plain_locale.h"
-#include "engine/safe_json.h"
+#include "engine/text/encoding.h"
+#include "engine/text/plain_locale.h"
+#include "engine/text/safe_json.h"
 
 #include <errno.h>
 #include <math.h>

@@ -1,0 +1,44 @@
+#include "engine/text/buffer.h"
+
+#include "internal/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+void text_buffer_destroy(text_buffer *text)
+{
+    free(text->bytes);
+    *text = (text_buffer){0};
+}
+
+engine_status text_buffer_status(const text_buffer *text)
+{
+    return text->ran_out ? FAIL(ENGINE_ERROR_MEMORY, "out of host memory for a description") : ENGINE_OK;
+}
+
+static bool make_room(text_buffer *text, int length)
+{
+    text->ran_out |= length < 0;
+    size_t needed = text->length + (size_t)length + 1;
+    if (text->ran_out || needed <= text->capacity)
+        return !text->ran_out;
+    size_t capacity = 2 * needed + 1024;
+    char *grown = realloc(text->bytes, capacity);
+    text->ran_out = !grown;
+    if (grown)
+        *text = (text_buffer){grown, text->length, capacity, false};
+    return grown;
+}
+
+void text_buffer_add(text_buffer *text, const char *format, ...)
+{
+    va_list arguments, again;
+    va_start(arguments, format);
+    va_copy(again, arguments);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    if (make_room(text, length))
+        text->length += vsnprintf(text->bytes + text->length, (size_t)length + 1, format, again);
+    va_end(again);
+    va_end(arguments);
+}
