@@ -1,4 +1,5 @@
 spread_source = files('spread.c')
+backward_source = files('backward.c')
 resident_source = files('resident.c')
 failure_dep = declare_dependency(sources: files('failure.c'), include_directories: include_directories('..'))
 benchmark_programs = []

@@ -2,13 +2,13 @@
 #include "bench/checkpoint/disk.h"
 #include "bench/checkpoint/peak_memory.h"
 #include "bench/checkpoint/trainer.h"
+#include "bench/clock.h"
 #include "bench/spread.h"
 #include "bench/usage.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { ROUNDS = 9 };
@@ -20,13 +20,6 @@ enum { ROUNDS = 9 };
 typedef enum { SAVE, BARE, BARE_QUEUED, WRITER_COUNT } writer;
 
 static char folder[4096];
-
-static double now_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 static void show_memory(void)
 {
@@ -49,12 +42,12 @@ static double print_row(const char *name, const double values[ROUNDS], const cha
 static double time_writer(writer kind, engine_t *engine, int64_t bytes)
 {
     disk_empty(folder);
-    double start = now_seconds();
+    double start = seconds_on(CLOCK_MONOTONIC);
     if (kind == SAVE)
         require_engine(engine_save(engine, folder, NULL, 0, 0));
     else
         disk_write_bare(folder, bytes, kind == BARE_QUEUED);
-    return now_seconds() - start;
+    return seconds_on(CLOCK_MONOTONIC) - start;
 }
 
 static void show_speed(const model_shapes *model)
@@ -87,9 +80,9 @@ static void show_stall(const model_shapes *model)
     double stall[ROUNDS], whole[ROUNDS];
     for (int round = 0; round < ROUNDS; round++) {
         stall[round] = time_writer(SAVE, engine, 0);
-        double start = now_seconds();
+        double start = seconds_on(CLOCK_MONOTONIC);
         require_engine(engine_synchronize(engine));
-        whole[round] = stall[round] + now_seconds() - start;
+        whole[round] = stall[round] + seconds_on(CLOCK_MONOTONIC) - start;
     }
     engine_destroy(engine);
     print_row("async_save stalls the host for", stall, " s");

@@ -1,6 +1,6 @@
 #include "bench/checkpoint/trainer.h"
 
-#include "bench/update/backward.h"
+#include "bench/backward.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Times engine_step against the bare loop, turn by turn on the engine's own workers, for each kind of kernel. */
+#include "bench/backward.h"
 #include "bench/spread.h"
-#include "bench/update/backward.h"
 #include "bench/update/bare_loop.h"
 #include "bench/usage.h"
 #include "engine/instance.h"

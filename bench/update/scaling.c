@@ -1,8 +1,8 @@
 /* Times a parameter in pairs of models that differ in size or in their number of tensors, turn by turn. */
+#include "bench/backward.h"
 #include "bench/clock.h"
 #include "bench/ranks.h"
 #include "bench/spread.h"
-#include "bench/update/backward.h"
 #include "bench/usage.h"
 
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "bench/update/backward.h"
+#include "bench/backward.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* A backward pass for the benchmarks that have no model. */
-#ifndef BENCH_UPDATE_BACKWARD_H
-#define BENCH_UPDATE_BACKWARD_H
+#ifndef BENCH_BACKWARD_H
+#define BENCH_BACKWARD_H
 
 #include "models.h"
 
