@@ -4,6 +4,7 @@
 #include "internal/sizes.h"
 #include "zero/mpi_session.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 
 /* MPI counts are int. */
@@ -170,15 +171,48 @@ static int shut_down(MPI_Comm self, int key, void *attribute, void *unused)
     return MPI_Comm_free(&mpi->comm);
 }
 
+static atomic_int living_count;
+
+/* The other ranks may be waiting for this one on another of its communicators, and learn that it has gone only when it
+ * gets to that one. Requests that are still open then take their answers later. */
+static void leave_soon(mpi_communicator *mpi)
+{
+    const double patience_seconds = 2;
+    int count = 2 * (mpi->base.size - 1), bytes = sizeof(announcement);
+    bool done = false;
+    mpi->in_step = false;
+    mpi->announcements[mpi->base.rank] = (announcement){.kind = STEP_LEAVE};
+    engine_status status = post(mpi, (rank_pieces){(char *)mpi->announcements, bytes, bytes}, NULL, 0, bytes);
+    if (status == ENGINE_OK)
+        status = mpi_wait_all(count, mpi->requests, 0, patience_seconds, &done);
+    if (status != ENGINE_OK) {
+        lose_step(mpi, status);
+        return;
+    }
+    mpi->has_open_requests = !done;
+    for (int i = 0; i < count; i++)
+        if (mpi->requests[i] != MPI_REQUEST_NULL)
+            MPI_Request_free(&mpi->requests[i]);
+}
+
+static void leave(mpi_communicator *mpi, bool is_last)
+{
+    if (is_last)
+        announce(mpi, (announcement){.kind = STEP_LEAVE});
+    else
+        leave_soon(mpi);
+}
+
 static void mpi_destroy(communicator *self)
 {
     mpi_communicator *mpi = (mpi_communicator *)self;
+    bool is_last = --living_count == 0;
     self->before_shutdown = NULL;
     if (mpi->comm != MPI_COMM_NULL && mpi->shutdown_key != MPI_KEYVAL_INVALID) {
         /* An announcement left unread could reach a later communicator that gets this one's number. But a rank
          * that another communicator has lost would be waited for again. */
         if (mpi->in_step && !mpi_session_is_abandoned())
-            announce(mpi, (announcement){.kind = STEP_LEAVE});
+            leave(mpi, is_last);
         MPI_Comm_delete_attr(MPI_COMM_SELF, mpi->shutdown_key);
         MPI_Comm_free_keyval(&mpi->shutdown_key);
     }
@@ -218,6 +252,7 @@ static engine_status allocate_communicator(int size, communicator **ranks)
     *mpi =
         (mpi_communicator){{.calls = &calls, .size = size}, .comm = MPI_COMM_NULL, .shutdown_key = MPI_KEYVAL_INVALID};
     *ranks = &mpi->base;
+    living_count++;
     return allocate_tables(mpi);
 }
 

@@ -89,6 +89,22 @@ START_TEST(a_main_first_section_has_a_timeout_of_its_own)
 }
 END_TEST
 
+START_TEST(a_rank_that_cleans_up_alone_is_missed_long_before_the_timeout)
+{
+    command_result result = command_run("$MPIRUN -n 2 \"$WORLD_HOST\" rank-1-leaves 2>&1");
+    ck_assert_int_eq(result.status, 1);
+    assert_contains(result.output, "rank 1 destroyed its engine or exited while rank 0 still needed it");
+}
+END_TEST
+
+START_TEST(a_rank_may_destroy_one_world_long_after_the_others)
+{
+    command_result result = command_succeed("$MPIRUN -n 2 \"$WORLD_HOST\" rank-0-destroys-late");
+    assert_contains(result.output, "rank 0 of 2: sum 2");
+    assert_contains(result.output, "rank 1 of 2: sum 2");
+}
+END_TEST
+
 START_TEST(engines_on_two_halves_of_a_job_keep_their_own_results_and_cores)
 {
     command_result result = command_succeed("HWLOC_SYNTHETIC='core:4 pu:1' $MPIRUN -n 4 \"$HALVES_HOST\" | sort");
@@ -132,6 +148,8 @@ Suite *test_suite(void)
         tcase_add_test(tests, a_stalled_rank_is_named_after_the_timeout_and_the_job_ends);
         tcase_add_test(tests, a_world_names_a_stalled_rank_and_its_own_timeout);
         tcase_add_test(tests, a_main_first_section_has_a_timeout_of_its_own);
+        tcase_add_test(tests, a_rank_that_cleans_up_alone_is_missed_long_before_the_timeout);
+        tcase_add_test(tests, a_rank_may_destroy_one_world_long_after_the_others);
         tcase_add_test(tests, engines_on_two_halves_of_a_job_keep_their_own_results_and_cores);
         tcase_add_test(tests, one_half_trains_on_after_the_other_has_lost_a_rank);
         tcase_add_test(tests, a_rank_that_exits_early_ends_the_job);
