@@ -25,6 +25,7 @@ static const char *const tail_names[] = {
     [ENGINE_TAIL_PAD] = "ENGINE_TAIL_PAD",
 };
 
+#define OPTIONS_TYPE SIZED_TYPE(engine_sampler_options, global_batch_size)
 #define REFUSE(format, ...) FAIL(ENGINE_ERROR_ARGUMENT, "engine_sampler_options." format, __VA_ARGS__)
 
 static engine_status choose_global_batch_size(const engine_sampler_options *options, int rank_count, int64_t *size)
@@ -42,8 +43,10 @@ static engine_status choose_global_batch_size(const engine_sampler_options *opti
     return ENGINE_OK;
 }
 
-static engine_status prepare(const engine_sampler_options *options, const communicator *ranks, engine_sampler **result)
+static engine_status prepare(const engine_sampler_options *hosts, const communicator *ranks, engine_sampler **result)
 {
+    engine_sampler_options known, *options = &known;
+    TRY(sized_read(OPTIONS_TYPE, hosts, options));
     if (options->sample_count < 1 || options->sample_count > PERMUTATION_MAX_COUNT)
         return REFUSE("sample_count is %" PRId64 "; it must be from 1 to 2^62", options->sample_count);
     if (options->flags & ~(uint32_t)ENGINE_SHUFFLE)
@@ -80,19 +83,21 @@ static engine_status compare_ranks(engine_world *world, const engine_sampler *sa
 
 engine_status engine_sampler_create(const engine_sampler_options *options, engine_sampler **sampler)
 {
-    if (!sampler)
-        return FAIL(ENGINE_ERROR_ARGUMENT, "%s: the place for the sampler is NULL", __func__);
-    *sampler = NULL;
-    engine_sampler_options known;
-    TRY(sized_read(SIZED_TYPE(engine_sampler_options, global_batch_size), options, &known));
-    TRY(world_check(known.world, __func__));
+    if (sampler)
+        *sampler = NULL;
+    /* With a world, whatever else is wrong can be told to the other ranks. */
+    if (!sized_reaches(options, offsetof(engine_sampler_options, sample_count)))
+        return sized_check(OPTIONS_TYPE, options);
+    engine_world *world = options->world;
+    TRY(world_check(world, __func__));
 
     engine_sampler *made = NULL;
-    engine_status prepared = prepare(&known, known.world->ranks, &made),
-                  agreed = world_meet(known.world, prepared, "%s", __func__);
+    engine_status prepared = sampler ? prepare(options, world->ranks, &made)
+                                     : FAIL(ENGINE_ERROR_ARGUMENT, "%s: the place for the sampler is NULL", __func__);
+    engine_status agreed = world_meet(world, prepared, "%s", __func__);
     engine_status status = prepared != ENGINE_OK ? prepared : agreed;
     if (status == ENGINE_OK)
-        status = compare_ranks(known.world, made);
+        status = compare_ranks(world, made);
     if (status == ENGINE_OK)
         *sampler = made;
     else

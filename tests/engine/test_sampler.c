@@ -200,6 +200,13 @@ RANK_TEST(bad_options_and_positions_and_ranks_that_differ_are_refused)
     ASSERT_REFUSED(flags = 2, bad, "unknown flag");
     ASSERT_REFUSED(tail = 3, bad, "tail is 3");
     ASSERT_REFUSED(batch_size = ranks_rank() == 0 ? -1 : 2, ranks_rank() == 0 ? bad : ENGINE_ERROR_RANKS, "is -1");
+    ASSERT_REFUSED(size = 0, bad, "size is 0");
+    bool errs = ranks_rank() == 0;
+    ASSERT_REFUSED(size = errs ? offsetof(engine_sampler_options, batch_size) : sizeof good,
+                   errs ? bad : ENGINE_ERROR_RANKS, "set it to sizeof");
+    engine_sampler *unmade;
+    assert_fails(engine_sampler_create(&good, errs ? NULL : &unmade), errs ? bad : ENGINE_ERROR_RANKS,
+                 "the place for the sampler is NULL");
     if (ranks_size() > 1) {
         ASSERT_REFUSED(seed = ranks_rank(), ENGINE_ERROR_RANKS, "with seed 1");
         ASSERT_REFUSED(sample_count += ranks_rank(), ENGINE_ERROR_RANKS, "11 samples");
