@@ -65,7 +65,8 @@ typedef struct {
 engine_status engine_sampler_next(engine_sampler *sampler, engine_batch *batch);
 
 /* Where the next batch starts: the same on every rank, and good for any world and batch size, so it can go into
- * engine_save's host_state as it is. This struct will not grow. */
+ * engine_save's host_state as it is. It is a place in one order: seek it on every rank, with the same sample_count,
+ * seed and flags, none of which is checked. This struct will not grow. */
 typedef struct {
     int64_t epoch;
     int64_t offset; /* samples of that epoch that have been dealt */

@@ -15,7 +15,8 @@
  * may outlive the other. Destroy them in the same order on every rank.
  *
  * Collectives move host memory through a small buffer: they are for flags, metrics and batches, not for gradients.
- * If the ranks' calls differ, or one rank's arguments are bad, all get an error, and the world stays usable.
+ * If the ranks' calls differ, or one rank's arguments are bad, all get an error, and the world stays usable. Only a
+ * NULL in place of the world itself cannot be told to the others.
  */
 #ifndef ZERO_ENGINE_WORLD_H
 #define ZERO_ENGINE_WORLD_H
