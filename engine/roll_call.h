@@ -30,10 +30,10 @@ void roll_call_destroy(roll_call *roll);
 /* The text is the call with all the arguments that the ranks must share. */
 __attribute__((format(printf, 2, 3))) engine_status roll_call_answer(roll_call *roll, const char *format, ...);
 
-/* The same at once, for a caller with no job queue. `answers` has one for each rank, and this rank's is filled in. */
-engine_status roll_call_compare(communicator *ranks, call_name *answers);
-
 /* The same for a call that uses a learning rate, which must agree to the last bit. */
 engine_status roll_call_answer_with_rate(roll_call *roll, const char *call, double lr);
+/* The comparison at once, for a caller with no job queue. `answers` has one for each rank, and this rank's is filled
+ * in. */
+engine_status roll_call_compare(communicator *ranks, call_name *answers);
 
 #endif

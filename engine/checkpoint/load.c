@@ -1,8 +1,8 @@
 #include "engine/checkpoint/load.h"
 
 #include "engine/files/json_values.h"
+#include "engine/files/overflows.h"
 #include "engine/files/shape.h"
-#include "engine/files/weights_file.h"
 #include "internal/allocate.h"
 
 #include <string.h>
@@ -125,8 +125,7 @@ static engine_status take_values(void *context, const saved_piece *piece, int64_
     field_range range = {load->tensors[piece->tensor], is_lagging ? ENGINE_MASTER : (engine_field)piece->field, first,
                          count};
     if (piece->field == SAVED_MASTER)
-        load->overflows +=
-            weights_file_count_overflows(values, count, load->access->held->means.plan->settings.weight_dtype);
+        load->overflows += overflows_count(values, count, load->access->held->means.plan->settings.weight_dtype);
     if (range.field == ENGINE_MASTER)
         TRY(fields_move_weights(load->access, range, values, COPY_FROM_HOST));
     return is_lagging ? ENGINE_OK : fields_move_owned(load->access, range, values, COPY_FROM_HOST);
@@ -139,7 +138,7 @@ static engine_status take_share(checkpoint_load *load)
     for (const saved_piece *piece = contents->pieces; piece < contents->pieces + contents->piece_count; piece++)
         if (load->kind.has_field[piece->field] && is_needed(load, piece))
             TRY(reader_read_piece(&load->reader, piece, take_values, load));
-    weights_file_warn_of_overflows(load->reader.folder.text, load->overflows, "train");
+    overflows_warn(load->reader.folder.text, load->overflows, "train");
     return ENGINE_OK;
 }
 

@@ -1,7 +1,6 @@
 #include "engine/checkpoint/reader.h"
 
 #include "engine/files/json_values.h"
-#include "engine/files/weights_file.h"
 #include "internal/allocate.h"
 #include "internal/log.h"
 #include "internal/sizes.h"

@@ -20,7 +20,7 @@ typedef struct {
 
 /* `name` is from directory_find_latest. This reads only the manifest. */
 engine_status reader_open(const char *directory, const entry_name *name, checkpoint_reader *reader);
-/* Both steps, for a caller with no other ranks to agree with. */
+/* Finds the name too, for a caller with no other ranks to agree with. */
 engine_status reader_open_latest(const char *directory, checkpoint_reader *reader);
 void reader_close(checkpoint_reader *reader);
 

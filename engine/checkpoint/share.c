@@ -1,6 +1,5 @@
 #include "engine/checkpoint/share.h"
 
-#include "engine/files/weights_file.h"
 #include "internal/allocate.h"
 #include "internal/sizes.h"
 #include "kernels/convert.h"
@@ -9,6 +8,9 @@
 
 /* A rank that loads a part of a piece reads all of it for the checksum, which this keeps cheap. */
 enum { LARGEST_PIECE_ELEMENTS = 1 << 23 };
+
+_Static_assert((int)FILE_CHUNK_ELEMENTS <= (int)BOUNCE_ELEMENTS,
+               "a chunk goes through the calls of zero/fields.h in one piece");
 
 /* Without a table to fill, this only counts. */
 static void add_pieces(rank_share *share, size_t tensor, saved_field field, engine_dtype dtype)

@@ -18,6 +18,9 @@ engine_status path_make_absolute(const char *path, file_path *absolute);
 /* For names that no other process, living or killed, has chosen. */
 uint64_t path_unique_number(void);
 
+/* Tensors are read and written this many values at a time. */
+enum { FILE_CHUNK_ELEMENTS = 1 << 16 };
+
 /* All zeros is a closed file. */
 typedef struct {
     bool is_open;

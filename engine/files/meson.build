@@ -1,6 +1,7 @@
 library_sources += files(
   'file.c',
   'json_values.c',
+  'overflows.c',
   'safetensors.c',
   'shape.c',
   'weights_export.c',

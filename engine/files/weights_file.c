@@ -1,12 +1,11 @@
 #include "engine/files/weights_file.h"
 
+#include "engine/files/overflows.h"
 #include "internal/allocate.h"
-#include "internal/log.h"
 #include "kernels/convert.h"
 
 #include <dirent.h>
 #include <libgen.h>
-#include <math.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -17,22 +16,6 @@ engine_status weights_file_check_dtype(engine_dtype dtype, const char *call)
         return ENGINE_OK;
     return FAIL(ENGINE_ERROR_ARGUMENT, "%s: dtype is %d, not ENGINE_FP32, ENGINE_BF16 or ENGINE_FP16", call,
                 (int)dtype);
-}
-
-int64_t weights_file_count_overflows(const float *values, int64_t count, engine_dtype dtype)
-{
-    const float fp16_overflow = 65520;
-    int64_t overflows = 0;
-    for (int64_t i = 0; dtype == ENGINE_FP16 && i < count; i++)
-        overflows += fabsf(values[i]) >= fp16_overflow && isfinite(values[i]);
-    return overflows;
-}
-
-void weights_file_warn_of_overflows(const char *path, int64_t overflows, const char *verb)
-{
-    if (overflows > 0)
-        log_message(ENGINE_LOG_WARNING, "%s: %lld weights are too large for fp16 and became infinite; %s in bf16", path,
-                    (long long)overflows, verb);
 }
 
 engine_status weights_file_create(const char *path, engine_dtype dtype, weights_file *weights)
@@ -93,7 +76,7 @@ engine_status weights_file_begin(weights_file *weights)
 
 engine_status weights_file_append(weights_file *weights, const float *values, int64_t count)
 {
-    weights->overflows += weights_file_count_overflows(values, count, weights->dtype);
+    weights->overflows += overflows_count(values, count, weights->dtype);
     convert_from_floats(values, count, weights->converted, weights->dtype);
     return file_write(&weights->partial, weights->converted, count * dtype_bytes(weights->dtype));
 }
@@ -103,7 +86,7 @@ engine_status weights_file_finish(weights_file *weights)
     TRY(file_finish(&weights->partial));
     TRY(file_publish(weights->partial.path.text, weights->path.text));
     weights->has_partial = false;
-    weights_file_warn_of_overflows(weights->path.text, weights->overflows, "export");
+    overflows_warn(weights->path.text, weights->overflows, "export");
     return ENGINE_OK;
 }
 

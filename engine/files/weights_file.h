@@ -15,9 +15,6 @@ typedef struct {
     int64_t overflows; /* finite values that the type cannot hold */
 } weights_file;
 
-/* The most values that one call may append, and a good number to read at once. */
-enum { FILE_CHUNK_ELEMENTS = 1 << 16 };
-
 engine_status weights_file_check_dtype(engine_dtype dtype, const char *call);
 
 /* Whether an export with these flags has such a tensor. */
@@ -26,14 +23,11 @@ static inline bool weights_file_includes(uint32_t flags, bool is_frozen)
     return !(flags & ENGINE_TRAINABLE_ONLY && is_frozen);
 }
 
-/* How many finite values become infinite in `dtype`, where that is fp16. */
-int64_t weights_file_count_overflows(const float *values, int64_t count, engine_dtype dtype);
-void weights_file_warn_of_overflows(const char *path, int64_t overflows, const char *verb);
-
 /* The calls come in this order: each tensor is declared, and then their values are appended in the same order. */
 engine_status weights_file_create(const char *path, engine_dtype dtype, weights_file *weights);
 void weights_file_declare(weights_file *weights, const char *name, const char *shape, int64_t element_count);
 engine_status weights_file_begin(weights_file *weights);
+/* At most FILE_CHUNK_ELEMENTS at a time. */
 engine_status weights_file_append(weights_file *weights, const float *values, int64_t count);
 engine_status weights_file_finish(weights_file *weights);
 

@@ -1,7 +1,8 @@
 #include "engine/files/json_values.h"
+#include "engine/files/overflows.h"
+#include "engine/files/safetensors.h"
 #include "engine/files/shape.h"
 #include "engine/files/weights.h"
-#include "engine/files/weights_file.h"
 #include "engine/text/encoding.h"
 #include "internal/allocate.h"
 #include "internal/log.h"
@@ -101,7 +102,7 @@ static engine_status read_chunk(import_work *work, field_range range)
                   range.count * dtype_bytes(dtype)));
     convert_to_floats(work->stored, dtype, range.count, work->values);
     work->overflows +=
-        weights_file_count_overflows(work->values, range.count, work->access->held->means.plan->settings.weight_dtype);
+        overflows_count(work->values, range.count, work->access->held->means.plan->settings.weight_dtype);
     return ENGINE_OK;
 }
 
@@ -119,7 +120,7 @@ static engine_status import_all(import_work *work, const char *path, uint32_t fl
             TRY(fields_write(work->access, range, work->values));
         }
     }
-    weights_file_warn_of_overflows(path, work->overflows, "train");
+    overflows_warn(path, work->overflows, "train");
     return ENGINE_OK;
 }
 
