@@ -5,7 +5,7 @@ endif
 
 gpt_model_dep = declare_dependency(
   link_with: static_library('gpt-model', 'layers.c', 'model.c', 'precision.c', 'sample.c', 'tensors.c',
-    include_directories: public_includes,
+    include_directories: [public_includes, include_directories('../..')],
     dependencies: [openblas_dep, math_dep],
     # What it takes to vectorize the loops. The OpenMP pragmas only allow sums in another order, and start no threads.
     c_args: ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math', cc.get_supported_arguments('-Wno-pass-failed')],

@@ -1,25 +1,19 @@
 #include "report.h"
 
+#include "bench/clock.h"
+#include "bench/plural.h"
 #include "precision.h"
 
 #include <cblas.h>
 #include <inttypes.h>
 #include <math.h>
 #include <strings.h>
-#include <time.h>
 
 #define MIB (1024.0 * 1024.0)
 
 typedef struct {
     char text[64];
 } duration_text;
-
-static double now_seconds(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 static duration_text format_duration(double seconds)
 {
@@ -30,11 +24,6 @@ static duration_text format_duration(double seconds)
     else
         snprintf(duration.text, sizeof duration.text, "%ld:%02ld:%02ld", whole / 3600, whole / 60 % 60, whole % 60);
     return duration;
-}
-
-static const char *plural(int64_t count)
-{
-    return count == 1 ? "" : "s";
 }
 
 static int64_t global_batch_size(const engine_state *state)
@@ -91,7 +80,7 @@ void report_memory(const model_shape *shape, const engine_state *state, size_t a
 
 progress_t progress_start(int64_t resumed_step, int64_t steps, const model_shape *shape, const engine_state *state)
 {
-    double now = now_seconds();
+    double now = seconds_on(CLOCK_MONOTONIC);
     return (progress_t){
         .resumed_step = resumed_step,
         .steps = steps,
@@ -126,7 +115,7 @@ static void print_line(progress_t *progress, int64_t step, double now)
 
 step_record progress_step(progress_t *progress, int64_t step, double lr, const engine_state *state)
 {
-    double now = now_seconds();
+    double now = seconds_on(CLOCK_MONOTONIC);
     step_record record = {
         .step = step,
         .loss = state->loss,

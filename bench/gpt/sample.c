@@ -1,6 +1,6 @@
 #include "sample.h"
 
-#include "random.h"
+#include "bench/random.h"
 
 enum { SAMPLE_BYTES = 480 };
 #define TEMPERATURE 0.7

@@ -1,6 +1,6 @@
 #include "tensors.h"
 
-#include "random.h"
+#include "bench/random.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -37,6 +37,9 @@ enum { FINAL_NORM_WEIGHT, FINAL_NORM_BIAS, FINAL_TENSORS };
 
 enum { MLP_EXPANSION = 4 };
 
+/* The first thing derived from a seed, which keeps its uses apart. */
+enum { RANDOM_WEIGHTS, RANDOM_SAMPLE };
+
 typedef struct {
     size_t first, end;
 } tensor_range;

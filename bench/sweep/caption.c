@@ -1,15 +1,12 @@
 #include "bench/sweep/caption.h"
 
+#include "bench/plural.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define APPEND(text, ...) snprintf((text) + strlen(text), sizeof(text) - strlen(text), __VA_ARGS__)
-
-static const char *plural(int64_t count)
-{
-    return count == 1 ? "" : "s";
-}
 
 static void describe_size(int64_t element_count, caption *words)
 {

@@ -1,7 +1,7 @@
 #include "bench/sweep/processor.h"
 
 #include "bench/failure.h"
-#include "bench/gpt/random.h"
+#include "bench/random.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 #include "bench/gpt/layers.h"
 #include "bench/gpt/model.h"
 #include "bench/gpt/precision.h"
-#include "bench/gpt/random.h"
+#include "bench/random.h"
 #include "reference.h"
 #include "tests/support/suite.h"
 

@@ -1,5 +1,5 @@
 /* What the sweep decides without measuring: its settings, the best of them, and the chart's layout. */
-#include "bench/gpt/random.h"
+#include "bench/random.h"
 #include "bench/sweep/chart_layout.h"
 #include "bench/sweep/selection.h"
 #include "tests/support/suite.h"

@@ -1,12 +1,9 @@
 /* Random numbers as a pure function of a key, so that every rank can draw any of them in any order. */
-#ifndef GPT_RANDOM_H
-#define GPT_RANDOM_H
+#ifndef BENCH_RANDOM_H
+#define BENCH_RANDOM_H
 
 #include <math.h>
 #include <stdint.h>
-
-/* The first thing derived from a seed, which keeps its uses apart. */
-enum { RANDOM_WEIGHTS, RANDOM_SAMPLE };
 
 /* The SplitMix64 output function. */
 static inline uint64_t random_mix(uint64_t bits)
