@@ -1,7 +1,7 @@
 /* Works out a rank's memory before there is a job. */
-#include "choices.h"
 #include "commands.h"
 #include "overrides.h"
+#include "plan_json.h"
 #include "plan_text.h"
 #include "report.h"
 #include "stored_model.h"
@@ -33,13 +33,6 @@ static const char usage[] =
     "  --host-memory SIZE     what each machine has for the engine, shared by its ranks\n"
     "  --ranks-per-machine N  1 by default, which makes --host-memory a rank's\n"
     "  --json                 print one JSON object\n";
-
-typedef struct {
-    planned_job job;
-    model_shapes model;
-    json_t *config; /* as engine_check_config describes it */
-    json_t *assumptions, *warnings;
-} planning;
 
 __attribute__((format(printf, 2, 3))) static int refuse(int status, const char *format, ...)
 {
@@ -159,11 +152,6 @@ static bool check_config(planning *plan, int32_t ranks)
     return status == ENGINE_OK;
 }
 
-static json_t *setting(const planning *plan, const char *key)
-{
-    return json_object_get(json_object_get(json_object_get(plan->config, "settings"), key), "value");
-}
-
 static bool is_left_open(const planning *plan, const char *key)
 {
     size_t index;
@@ -187,7 +175,8 @@ static int read_config(planning *plan)
         if (!check_config(plan, 0))
             return report_failure();
         note(plan->warnings, "a run on these ranks would be refused: %s", refusal.text);
-        job_require_memory(json_object_set(plan->job.overrides, accumulation, setting(plan, accumulation)) == 0 &&
+        job_require_memory(json_object_set(plan->job.overrides, accumulation, planning_setting(plan, accumulation)) ==
+                               0 &&
                            json_object_set_new(plan->job.overrides, "train_batch_size", json_string("auto")) == 0);
     }
     size_t index;
@@ -205,52 +194,13 @@ static void note_open_settings(planning *plan, const engine_memory *memory)
         note(plan->assumptions, "one micro-batch a step; --set gradient_accumulation_steps=2 plans for more");
 }
 
-static json_t *describe_bytes(engine_footprint bytes)
-{
-    return json_pack("{sI sI}", "device_bytes", (json_int_t)bytes.device, "host_bytes", (json_int_t)bytes.host);
-}
-
-static json_t *describe_purposes(const engine_memory *memory)
-{
-    return json_pack("{so so so so so so so so}", "weights", describe_bytes(memory->weights), "gradients",
-                     describe_bytes(memory->gradients), "master", describe_bytes(memory->master), "moments",
-                     describe_bytes(memory->moments), "weight_copy", describe_bytes(memory->weight_copy),
-                     "block_buffers", describe_bytes(memory->block_buffers), "transfer_buffers",
-                     describe_bytes(memory->transfer_buffers), "snapshot", describe_bytes(memory->snapshot));
-}
-
-static json_t *describe_plan(const planning *plan, const engine_memory *memory)
-{
-    const char *precision = memory->dtype == ENGINE_FP32 ? "fp32" : memory->dtype == ENGINE_BF16 ? "bf16" : "fp16";
-    return json_pack("{sI si ss ss sO si sI sI sI sI so sO sO}", "parameters", (json_int_t)plan->model.element_count,
-                     "ranks", plan->job.ranks, "device", plan->job.device == ENGINE_CUDA ? "cuda" : "cpu", "precision",
-                     precision, "optimizer", setting(plan, "optimizer.type"), "stage", memory->stage,
-                     "accumulation_steps", (json_int_t)memory->accumulation_steps, "device_bytes",
-                     (json_int_t)memory->device_bytes, "host_bytes", (json_int_t)memory->host_bytes, "pinned_bytes",
-                     (json_int_t)memory->pinned_bytes, "purposes", describe_purposes(memory), "assumptions",
-                     plan->assumptions, "warnings", plan->warnings);
-}
-
-static json_t *describe_fit(const planning *plan, const engine_memory *memory, int32_t ranks_per_machine)
-{
-    const planned_job *job = &plan->job;
-    json_t *largest, *choices = choices_that_fit(job, &plan->model, &largest);
-    return json_pack("{s{sI sI si} sb so so}", "limits", "device_bytes", (json_int_t)job->gpu_bytes, "host_bytes",
-                     (json_int_t)job->host_bytes, "ranks_per_machine", ranks_per_machine ? ranks_per_machine : 1,
-                     "fits", job_load(job, memory) <= 1, "settings_that_fit", choices, "largest_model", largest);
-}
-
 static int print_plan(planning *plan, const cli_arguments *arguments)
 {
     engine_memory memory;
     if (job_plan(&plan->job, &(job_changes){0}, &plan->model, &memory) != ENGINE_OK)
         return report_failure();
     note_open_settings(plan, &memory);
-    json_t *report = describe_plan(plan, &memory);
-    job_require_memory(report);
-    if (plan->job.gpu_bytes || plan->job.host_bytes)
-        job_require_memory(json_object_update_new(report, describe_fit(plan, &memory, arguments->ranks_per_machine)) ==
-                           0);
+    json_t *report = plan_json_create(plan, &memory, arguments->ranks_per_machine);
     (arguments->json ? report_print_json : plan_text_print)(report);
     return report_finish(report) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
