@@ -128,7 +128,7 @@ static bool unpack(json_t *state, recipe_t *saved, int64_t *step)
     saved->shape.context = (size_t)context;
     saved->seed = (uint64_t)seed;
     saved->text_hash = (uint64_t)text_hash;
-    saved->position = (engine_sampler_position){epoch, offset};
+    saved->position = (engine_sampler_position){.epoch = epoch, .offset = offset};
     return strcmp(program, PROGRAM) == 0 && done >= 0 && heads > 0 && saved->shape.width % saved->shape.heads == 0 &&
            context > 0 && saved->shape.context <= saved->shape.positions;
 }

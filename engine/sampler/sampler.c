@@ -8,6 +8,7 @@
 #include "internal/allocate.h"
 
 #include <inttypes.h>
+#include <xxhash.h>
 
 struct engine_sampler {
     int64_t sample_count, global_batch_size;
@@ -122,7 +123,7 @@ static void move_to(engine_sampler *sampler, engine_sampler_position position)
 {
     int64_t least = sampler->tail == ENGINE_TAIL_DROP ? sampler->global_batch_size : 1;
     bool is_over = sampler->sample_count - position.offset < least;
-    sampler->position = is_over ? (engine_sampler_position){position.epoch + 1, 0} : position;
+    sampler->position = is_over ? (engine_sampler_position){.epoch = position.epoch + 1} : position;
 }
 
 static void fill_indices(engine_sampler *sampler, batch_portion portion)
@@ -144,7 +145,7 @@ engine_status engine_sampler_next(engine_sampler *sampler, engine_batch *batch)
     int64_t global_count = sampler->tail == ENGINE_TAIL_PAD ? sampler->global_batch_size : fresh;
     batch_portion portion = portion_of(global_count, global_count - fresh, sampler->rank, sampler->rank_count);
     fill_indices(sampler, portion);
-    move_to(sampler, (engine_sampler_position){start.epoch, start.offset + fresh});
+    move_to(sampler, (engine_sampler_position){.epoch = start.epoch, .offset = start.offset + fresh});
     engine_batch dealt = {
         .indices = sampler->indices,
         .count = portion.count,
@@ -157,18 +158,31 @@ engine_status engine_sampler_next(engine_sampler *sampler, engine_batch *batch)
     return ENGINE_OK;
 }
 
+/* Hosts keep it in checkpoints, so it can never be computed in another way. */
+static uint64_t order_of(const engine_sampler *sampler)
+{
+    uint64_t facts[] = {(uint64_t)sampler->sample_count, sampler->shuffles, sampler->shuffles ? sampler->seed : 0};
+    return XXH3_64bits(facts, sizeof facts) | 1;
+}
+
 engine_status engine_sampler_tell(const engine_sampler *sampler, engine_sampler_position *position)
 {
     TRY(check_sampler(sampler, __func__));
     if (!position)
         return FAIL(ENGINE_ERROR_ARGUMENT, "%s: the place for the position is NULL", __func__);
     *position = sampler->position;
+    position->order = order_of(sampler);
     return ENGINE_OK;
 }
 
 engine_status engine_sampler_seek(engine_sampler *sampler, engine_sampler_position position)
 {
     TRY(check_sampler(sampler, __func__));
+    if (position.order && position.order != order_of(sampler))
+        return FAIL(ENGINE_ERROR_ARGUMENT,
+                    "%s: the position is from a sampler with another sample_count, seed or ENGINE_SHUFFLE, so its "
+                    "epoch would repeat some samples and miss others; to go on regardless, set its order to 0",
+                    __func__);
     if (position.epoch < 0 || position.epoch > PERMUTATION_MAX_COUNT)
         return FAIL(ENGINE_ERROR_ARGUMENT, "%s: epoch is %" PRId64 "; it must be from 0 to 2^62", __func__,
                     position.epoch);

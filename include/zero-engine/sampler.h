@@ -65,11 +65,11 @@ typedef struct {
 engine_status engine_sampler_next(engine_sampler *sampler, engine_batch *batch);
 
 /* Where the next batch starts: the same on every rank, and good for any world and batch size, so it can go into
- * engine_save's host_state as it is. It is a place in one order: seek it on every rank, with the same sample_count,
- * seed and flags, none of which is checked. This struct will not grow. */
+ * engine_save's host_state as it is. Seek it on every rank. This struct will not grow. */
 typedef struct {
     int64_t epoch;
     int64_t offset; /* samples of that epoch that have been dealt */
+    uint64_t order; /* stands for the sample count and the shuffle, which a seek must find unchanged; 0: any */
 } engine_sampler_position;
 
 engine_status engine_sampler_tell(const engine_sampler *sampler, engine_sampler_position *position);

@@ -213,10 +213,10 @@ RANK_TEST(bad_options_and_positions_and_ranks_that_differ_are_refused)
         ASSERT_REFUSED(flags = ranks_rank() == 0, ENGINE_ERROR_RANKS, "in order");
     }
     engine_sampler *sampler = sampler_on(good.world, good);
-    assert_fails(engine_sampler_seek(sampler, (engine_sampler_position){0, 11}), bad, "an epoch has 10 samples");
-    assert_fails(engine_sampler_seek(sampler, (engine_sampler_position){-1, 0}), bad, "epoch is -1");
+    assert_fails(engine_sampler_seek(sampler, (engine_sampler_position){0, 11, 0}), bad, "an epoch has 10 samples");
+    assert_fails(engine_sampler_seek(sampler, (engine_sampler_position){-1, 0, 0}), bad, "epoch is -1");
     assert_fails(engine_sampler_next(sampler, &(engine_batch){0}), bad, "engine_batch.size is 0");
-    assert_ok(engine_sampler_seek(sampler, (engine_sampler_position){4, 9}));
+    assert_ok(engine_sampler_seek(sampler, (engine_sampler_position){4, 9, 0}));
     ck_assert_int_eq(next_batch(sampler).epoch, 5);
     engine_sampler_destroy(sampler);
     engine_world_destroy(good.world);
@@ -294,6 +294,34 @@ START_TEST(small_sets_are_shuffled_evenly)
 }
 END_TEST
 
+RANK_TEST(a_position_is_refused_by_a_sampler_of_another_order)
+{
+    engine_world *world;
+    assert_ok(engine_world_create(&(engine_world_options){sizeof(engine_world_options), .flags = ENGINE_WORLD_ALONE},
+                                  &world));
+    const engine_sampler_options usual = {sizeof usual, world, 10, 2, .seed = 7, .flags = ENGINE_SHUFFLE};
+    engine_sampler_options options[] = {usual, usual, usual, usual, usual};
+    options[1].batch_size++;
+    options[2].seed++;
+    options[3].sample_count++;
+    options[4].flags = 0;
+    engine_sampler_position position;
+    for (int i = 0; i < 5; i++) {
+        engine_sampler *sampler;
+        assert_ok(engine_sampler_create(&options[i], &sampler));
+        if (i == 0)
+            assert_ok(engine_sampler_tell(sampler, &position));
+        if (i < 2)
+            assert_ok(engine_sampler_seek(sampler, position));
+        else
+            assert_fails(engine_sampler_seek(sampler, position), ENGINE_ERROR_ARGUMENT, "another sample_count, seed");
+        engine_sampler_destroy(sampler);
+    }
+    /* Released checkpoints hold this value. */
+    ck_assert_uint_eq(position.order, 6879617362743199987U);
+    engine_world_destroy(world);
+}
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("sampler");
@@ -308,5 +336,6 @@ Suite *test_suite(void)
         tcase_add_test(tests, every_size_is_shuffled_whole);
         tcase_add_loop_test(tests, small_sets_are_shuffled_evenly, 0, 6);
     }
+    tcase_add_test(tests, a_position_is_refused_by_a_sampler_of_another_order);
     return suite;
 }

@@ -34,7 +34,7 @@ foreach name, source : on_a_gpu + {'faults': files('test_faults.c')}
           suites = [suite, '@0@-@1@'.format(suite, size)]
           # The sanitizers get one rank without offload and two with, but failing NCCL's every call takes too long.
           if suite == 'cuda-double'
-            sanitized_size = {'faults': 1, 'properties': 2}.get(name, offload == '' ? 1 : 2)
+            sanitized_size = {'faults': offload == '' ? 0 : 1, 'properties': 2}.get(name, offload == '' ? 1 : 2)
             suites += size == sanitized_size ? 'threads' : 'slow'
           endif
           test(title, run[0], env: environment, workdir: folder, suite: suites, timeout: 300)
