@@ -10,15 +10,15 @@
 typedef struct {
     const char *name, *path;
     uint32_t flags, known_flags;
-    engine_dtype dtype; /* of an export */
-    bool lacks_host_state;
+    engine_dtype dtype;    /* of an export */
+    bool lacks_host_state; /* which only rank 0 needs */
 } file_call;
 
 static engine_status check_call(const engine_t *engine, const file_call *call)
 {
     TRY(options_check_file_call(call->path, call->flags, call->known_flags, call->name));
     TRY(weights_file_check_dtype(call->dtype, call->name));
-    if (call->lacks_host_state)
+    if (call->lacks_host_state && engine->ranks->rank == 0)
         return FAIL(ENGINE_ERROR_ARGUMENT, "%s: host_state is NULL, but bytes is not 0", call->name);
     if (engine->accumulation.micro_batches > 0)
         return FAIL(ENGINE_ERROR_ORDER,
@@ -77,7 +77,7 @@ static void resume_from(engine_t *engine, const run_progress *progress)
 
 engine_status engine_save(engine_t *engine, const char *directory, const void *host_state, size_t bytes, uint32_t flags)
 {
-    bool lacks_host_state = engine && engine->ranks->rank == 0 && !host_state && bytes > 0;
+    bool lacks_host_state = !host_state && bytes > 0;
     TRY(begin(engine, &(file_call){__func__, directory, flags, ENGINE_TRAINABLE_ONLY, ENGINE_FP32, lacks_host_state}));
     TRY(instance_finish_save(engine));
     save_request request = {

@@ -75,7 +75,7 @@ static void write_group(const narrow_span *span, int moment, int64_t first, int6
         }
         span->moments.scales[first / GROUP_ELEMENTS].bases[moment] = moment_base(moment, largest);
     }
-    int64_t cell_bytes = moment_cell_bytes(format, span->rule), bits = 8 * moment_bytes(format);
+    int64_t cell_bytes = moment_cell_bytes(format, span->rule), bits = format == MOMENTS_BF16 ? 16 : 8;
     lane_bits others =
         rule_moment_count(span->rule) == 2 ? ((1U << bits) - 1) << bits * moment_place(span->rule, !moment) : 0;
     for (int64_t i = 0; i < count; i++) {
@@ -89,7 +89,7 @@ static void write_group(const narrow_span *span, int moment, int64_t first, int6
 void convert_write_moment(const narrow_span *span, int moment, int64_t first, int64_t count, const float *floats)
 {
     for (int64_t group = first - first % GROUP_ELEMENTS; group < first + count; group += GROUP_ELEMENTS) {
-        float values[GROUP_ELEMENTS];
+        float values[GROUP_ELEMENTS] = {0};
         int64_t length = span->count - group < GROUP_ELEMENTS ? span->count - group : GROUP_ELEMENTS;
         convert_read_moment(span, moment, group, length, values);
         for (int64_t i = group; i < group + length; i++)
