@@ -84,6 +84,12 @@ typedef struct {
     uint16_t bases[2];
 } group_scale;
 
+/* For elements that start at a group. Only int8 moments have any. */
+SHARED_FUNCTION int64_t moment_scale_count(moment_format format, int64_t element_count)
+{
+    return format == MOMENTS_INT8 ? (element_count + GROUP_ELEMENTS - 1) / GROUP_ELEMENTS : 0;
+}
+
 typedef struct {
     moment_format format;
     float *floats[2];

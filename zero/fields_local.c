@@ -50,7 +50,7 @@ static engine_status move_field(fields *access, device *where, const update_span
 static engine_status move_cells(device *where, const moment_span *stored, const narrow_span *copy,
                                 copy_direction direction)
 {
-    int64_t scale_count = stored->format == MOMENTS_INT8 ? size_divide_up(copy->count, GROUP_ELEMENTS) : 0;
+    int64_t scale_count = moment_scale_count(stored->format, copy->count);
     TRY(move(where, stored->cells, copy->moments.cells, copy->count * moment_cell_bytes(stored->format, copy->rule),
              direction));
     return move(where, stored->scales, copy->moments.scales, scale_count * (int64_t)sizeof(group_scale), direction);

@@ -21,7 +21,7 @@ static site_bytes count_site(const zero_plan *plan, state_site site, int64_t ele
     return (site_bytes){
         .master = elements * weight_extra_bytes(plan->format),
         .moments = elements * moment_bytes(settings->moments) * rule_moment_count(settings->rule) +
-                   (settings->moments == MOMENTS_INT8 ? elements / GROUP_ELEMENTS * (int64_t)sizeof(group_scale) : 0),
+                   moment_scale_count(settings->moments, elements) * (int64_t)sizeof(group_scale),
         .gradient = floats * plan->gradient_slots,
         .weights = plan_has_own_weights(plan, site) ? elements * dtype_bytes(settings->weight_dtype) : 0,
     };

@@ -79,11 +79,6 @@ static int64_t float_moment_bytes(const zero_settings *settings, int moment)
     return settings->moments == MOMENTS_FP32 && rule_has_moment(settings->rule, moment) ? dtype_bytes(ENGINE_FP32) : 0;
 }
 
-static int64_t scale_count(const zero_settings *settings, int64_t elements)
-{
-    return settings->moments == MOMENTS_INT8 ? elements / GROUP_ELEMENTS : 0;
-}
-
 static engine_status allocate_slice(shard *state, int worker)
 {
     const zero_plan *plan = state->setup.plan;
@@ -96,7 +91,7 @@ static engine_status allocate_slice(shard *state, int worker)
         moments[i] = reserve_array(&bytes, count * float_moment_bytes(settings, i));
         gradients[i] = reserve_array(&bytes, i < plan->gradient_slots ? count * dtype_bytes(ENGINE_FP32) : 0);
     }
-    int64_t scales = reserve_array(&bytes, scale_count(settings, count) * (int64_t)sizeof(group_scale));
+    int64_t scales = reserve_array(&bytes, moment_scale_count(settings->moments, count) * (int64_t)sizeof(group_scale));
 
     TRY(state->setup.device->calls->allocate(state->setup.device, worker, bytes, &slice->memory));
     char *start = slice->memory.start;
@@ -177,7 +172,7 @@ update_span shard_view(const shard *state, const shard_span *span, element_range
     view.moments = slice->moments;
     view.moments.cells =
         (char *)view.moments.cells + offset * moment_cell_bytes(view.moments.format, plan->settings.rule);
-    view.moments.scales += scale_count(&plan->settings, offset);
+    view.moments.scales += moment_scale_count(view.moments.format, offset);
     for (int i = 0; i < 2; i++)
         view.moments.floats[i] += float_moment_bytes(&plan->settings, i) ? offset : 0;
     return view;
