@@ -55,6 +55,7 @@ static engine_status adapt_loss_scale(engine_t *engine)
                 engine->scaler.scale);
 }
 
+/* The roll call is also what keeps this rank from updating weights in common while another host still reads them. */
 static engine_status end_step(engine_t *engine)
 {
     TRY(roll_call_answer_with_rate(&engine->roll, "engine_step", optimizer_lr(&engine->optimizer, engine->updates)));
